@@ -20,7 +20,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("path", sorted((DOCS / "examples").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted((DOCS / "examples").rglob("*.toml")), ids=lambda path: path.name)
 def test_every_example_file_loads(path):
     engine = tw.Engine(tw.Settings(task=str(path)) if ".task." in path.name else tw.load_settings(path))
     assert effective_settings(engine.settings, engine.registry)

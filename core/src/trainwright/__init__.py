@@ -1,5 +1,6 @@
 """Trainwright trains an AI to train AIs. These names are the public API; the modules behind them are not."""
 
+from trainwright.concurrency import together
 from trainwright.engine import Engine
 from trainwright.episodes.agent import Agent, Profile
 from trainwright.episodes.record import Baseline, Episode
@@ -14,7 +15,9 @@ from trainwright.jobs.provider import Handle, Ladder, Provider, Quote
 from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.training import InnerTrainer, Training
 from trainwright.log import get_logger, redact
-from trainwright.outer import OuterTrainer, Run
+from trainwright.outer.checkpoints import Checkpoint
+from trainwright.outer.run import Run
+from trainwright.outer.trainer import OuterTrainer
 from trainwright.plugins.hookspecs import hookimpl
 from trainwright.plugins.registry import Registry
 from trainwright.portable.dialects import DIALECTS, parse_call
@@ -26,6 +29,7 @@ from trainwright.running.budget import charge, check_budget
 from trainwright.running.runner import run_bundle
 from trainwright.settings.layers import load_settings
 from trainwright.settings.schema import Settings
+from trainwright.store.records import Group
 from trainwright.tasks.family import Family, Item, Level
 from trainwright.tasks.models import download_model
 from trainwright.tasks.task import Limits, Model, Task
@@ -37,12 +41,14 @@ __all__ = [
     "Agent",
     "Baseline",
     "Bundle",
+    "Checkpoint",
     "ConfigError",
     "Engine",
     "Episode",
     "Evaluator",
     "Family",
     "Fault",
+    "Group",
     "Handle",
     "InfrastructureFault",
     "InnerTrainer",
@@ -92,4 +98,5 @@ __all__ = [
     "parse_call",
     "redact",
     "run_bundle",
+    "together",
 ]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
@@ -14,11 +15,14 @@ from trainwright.episodes.conversation import Desk, converse
 from trainwright.episodes.instructions import instructions
 from trainwright.episodes.record import Baseline, Episode
 from trainwright.episodes.workspace import BLANK, INSTRUCTIONS, Workspace, read_folder
-from trainwright.errors import ConfigError, InfrastructureFault, OverBudget, TrainwrightError
+from trainwright.errors import InfrastructureFault, TrainwrightError
 from trainwright.fleet.provider import Fleet, at_home, pods_of
 from trainwright.jobs.bundle import Progress
-from trainwright.outer import Run, check_unchanged, exclusively, find_run
-from trainwright.plugins.choosing import check_installed, chosen, chosen_reward
+from trainwright.outer.checkpoints import Checkpoint, find_checkpoint, find_run
+from trainwright.outer.model_card import model_card
+from trainwright.outer.run import Run
+from trainwright.outer.trainer import OuterTrainer
+from trainwright.plugins.choosing import check_installed, chosen, chosen_reward, with_outer_defaults
 from trainwright.plugins.registry import Registry
 from trainwright.plugins.task_loading import family_of, load_task, outer_tasks
 from trainwright.portable.digest import digest
@@ -30,6 +34,7 @@ from trainwright.probe.verdict import probe
 from trainwright.running.episode import Proceedings
 from trainwright.running.estimate import estimate
 from trainwright.running.scoring import Scorer
+from trainwright.running.training import open_run, smallest
 from trainwright.running.worker import Worker
 from trainwright.settings.schema import Settings
 from trainwright.store.home import DATABASE, Home
@@ -56,7 +61,8 @@ class Engine:
         on_progress: Callable[[str, Progress], None] = lambda *_: None,
         unsafe_no_sandbox: bool = False,
     ) -> None:
-        self.settings, self.registry = settings or Settings(), registry or Registry()
+        self.registry = registry or Registry()
+        self.settings = with_outer_defaults(settings or Settings(), self.registry)
         self.on_progress = on_progress
         self._unsafe = unsafe_no_sandbox
         self._sandbox_works = False
@@ -106,7 +112,7 @@ class Engine:
 
     async def model(self, name: str) -> Model:
         """A Hugging Face id or a folder, with its dialect and the revision that this home uses."""
-        return await self._scorer.pin(await asyncio.to_thread(models.describe, models.locate(name, Path())))
+        return await self._scorer.pin_real(await asyncio.to_thread(models.describe, models.locate(name, Path())))
 
     def init(self, task: Task, folder: Path, *, starter: bool = False) -> None:
         """Write a workspace for a person or a coding agent. Nothing is overwritten."""
@@ -125,12 +131,23 @@ class Engine:
         files, verdict = await self._inspect(task, folder)
         return await self._begin(task, Profile(name="by hand"), seed, None).by_hand(files, verdict)
 
-    async def run_episode(self, task: Task, policy: Policy, seed: int) -> Episode:
-        """Let a policy write a job, train it and score it. Episodes with one seed train with one seed."""
+    async def run_episode(self, task: Task, policy: Policy, seed: int, *, key: str | None = None) -> Episode:
+        """Let a policy write a job, train it and score it. Episodes with one seed train with one seed.
+
+        An episode with a `key` is paid for once in this home. If it already has a reward or a job, it is returned or
+        finished, and the policy is not asked.
+        """
+        self._require_sandbox()
+        if key and (earlier := self.home.episodes.named(key)):
+            if earlier.reward is not None:
+                return earlier
+            if earlier.passed:
+                return await self._proceed(earlier).go_on()
         profile = profile_of(policy)
         files = self._first_files(task, starter=self._wants_starter(profile))
-        self._require_sandbox()
         proceedings = self._begin(task, profile, seed, self._run)
+        if key:
+            self.home.episodes.name(proceedings.record, key)
         return await proceedings.by_agent(policy, files, functools.partial(self._probe, task))
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
@@ -143,43 +160,43 @@ class Engine:
     async def baselines(self, task: Task) -> tuple[Baseline, ...]:
         return await self._scorer.baselines(task, functools.partial(self.on_progress, ""))
 
-    async def train(self, resume: str | None = None) -> dict[str, Any]:
-        """Run the outer loop, or go on with the run of this id or the "latest". Returns what `train --json` prints."""
-        outer, runs, trainer = self.settings.outer, self.home.runs, self._build("outer")
-        tasks, held_out = outer_tasks(self.settings, self.registry)
-        if self.settings.eval.split != "hidden":
-            raise ConfigError("the test split is for reported results, so no agent may be trained on it")
-        chosen_reward(self.settings, self.registry)
-        reserved = frozenset(entry.name for entry in self.registry.entries("task_family") if entry.plugin.held_out)
-        run = Run(
-            find_run(runs, resume) if resume else new_id("run"),
-            tasks,
-            held_out,
-            outer.steps,
-            runs,
-            self.home.ledger,
-            self.settings.budget,
-            reserved,
-        )
-        if resume:
-            check_unchanged(runs.settings(run.id), self.settings, trainer)
+    async def train(self, resume: str | None = None, *, smoke: bool = False) -> dict[str, Any]:
+        """Run the outer loop, or go on with the run of this id or the "latest". Returns what `train --json` prints.
+
+        With `smoke`, it is the smallest run that does everything for real.
+        """
+        trainer = self._build("outer")
+        if smoke:
+            async with self.variant(outer=smallest(self.settings, trainer)) as small:
+                return await small.train(resume)
         self._require_sandbox()
-        with exclusively(run):
-            ground = digest([(t.model_dump(), [b.key for b in await self.baselines(t)]) for t in (*tasks, *held_out)])
-            if resume and ground != runs.ground(run.id):
-                raise ConfigError(f"the tasks or baselines of {run.id} have changed: start a new run for that")
-            runs.save(
-                run.id, self.settings.model_dump(mode="json", exclude={"home", "agent"}, exclude_none=True), ground
-            )
+        async with open_run(
+            self.settings, trainer, self._scorer, resume, functools.partial(self.on_progress, "")
+        ) as run:
             self._run = run
             try:
                 await trainer.train(self)
-            except OverBudget as error:
-                done = f"{run.id} stopped with {len(run.steps)} of {run.total_steps} steps saved"
-                raise OverBudget(f"{error}. {done}. Raise the cap, then: train --resume {run.id}") from None
             finally:
                 self._run = None
         return run.summary()
+
+    def checkpoint(self, name: str) -> Checkpoint:
+        """By `RUN:STEP`, by `RUN` or "latest" for a run's last step, or by its path."""
+        if not self._has_home():
+            raise TrainwrightError(f"{self.settings.home} is not a home, so it has no checkpoint {name!r}")
+        return find_checkpoint(self.home.runs, name)
+
+    def serve(self, checkpoint: Checkpoint) -> AbstractAsyncContextManager[Callable[[int], Policy]]:
+        """Load a trained agent. What it yields makes one episode's policy from a seed."""
+        return self._trainer_of(checkpoint).serve(self, checkpoint)
+
+    async def export_agent(self, checkpoint: Checkpoint, folder: Path) -> None:
+        """Write a trained agent as a PEFT adapter with a model card."""
+        runs = self.home.runs
+        with new_folder(folder) as draft:
+            profile = await self._trainer_of(checkpoint).export(self, checkpoint, draft)
+            card = model_card(checkpoint, profile, runs.settings(checkpoint.run), runs.summary(checkpoint.run))
+            (draft / "README.md").write_text(card, "utf-8")
 
     async def estimate(self, resume: str | None = None) -> dict[str, Any]:
         """What `train` would cost and how long its jobs would take: what `train --dry-run --json` prints."""
@@ -199,8 +216,7 @@ class Engine:
     def export_job(self, episode: str, folder: Path) -> None:
         """Write the job of the episode whose id contains `episode` as a verifiers package and an rl.toml."""
         trainer = self.registry.get("inner_trainer", "prime-rl")()
-        has_home = (self.settings.home.expanduser() / DATABASE).exists()
-        found = self.home.episodes.matching(episode, limit=2) if has_home else []
+        found = self.home.episodes.matching(episode, limit=2) if self._has_home() else []
         if len(found) != 1:
             matches = "several episodes match" if found else "no episode matches"
             raise TrainwrightError(f"{matches} {episode!r}; see `trainwright runs`")
@@ -229,6 +245,18 @@ class Engine:
     def _build(self, table: str) -> Any:
         plugin, config = chosen(table, self.settings, self.registry)
         return plugin(config)
+
+    def _trainer_of(self, checkpoint: Checkpoint) -> OuterTrainer:
+        """As its run had it, but for the keys that a resumed run may change."""
+        table, now = self.home.runs.settings(checkpoint.run)["outer"], self.settings.outer
+        if now.type == table["type"]:
+            table |= now.model_dump(include=set(self.registry.get("outer_trainer", now.type).free_on_resume))
+        plugin, config = chosen("outer", Settings(outer=table), self.registry)
+        trainer: OuterTrainer = plugin(config)
+        return trainer
+
+    def _has_home(self) -> bool:
+        return (self.settings.home.expanduser() / DATABASE).exists()
 
     def _eval_seed(self) -> str:
         return self.settings.eval.seed or self.home.eval_seed()
@@ -268,8 +296,7 @@ class Engine:
             self._sandbox_works = True
 
     def _begin(self, task: Task, agent: Profile, seed: int, run: Run | None) -> Proceedings:
-        reward, name = chosen_reward(self.settings, self.registry), new_id("ep")
-        self._scorer.provider.capacity()  # A provider that cannot work says so before the agent is paid.
+        name = new_id("ep")
         record = Episode(
             id=name,
             started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -278,12 +305,19 @@ class Engine:
             seed=seed,
             split=self.settings.eval.split,
             run=run.id if run else None,
-            step=len(run.steps) + 1 if run else None,
+            step=self.home.runs.count_steps(run.id) + 1 if run else None,
             simulated=self._scorer.provider.simulated,
             reward_settings=self.settings.reward,
             path=str(self.home.episodes.folder / name),
         )
-        on_progress = functools.partial(self.on_progress, name)
+        return self._proceed(record)
+
+    def _proceed(self, record: Episode) -> Proceedings:
+        reward, on_progress = (
+            chosen_reward(self.settings, self.registry),
+            functools.partial(self.on_progress, record.id),
+        )
+        self._scorer.provider.capacity()  # A provider that cannot work says so before the agent is paid.
         return Proceedings(record, self.home, self.settings, self._scorer, reward, on_progress)
 
 

@@ -26,3 +26,17 @@ def export_job(call: Invocation, id: str, folder: Path) -> None:
 
     call.drive(work)
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. {folder / 'README.md'} says how to run it.")
+
+
+@export.command("agent")
+@click.argument("checkpoint")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@shared_options
+@click.pass_obj
+def export_agent(call: Invocation, checkpoint: str, folder: Path) -> None:
+    """A trained agent, as a PEFT adapter with a model card.
+
+    CHECKPOINT is RUN:STEP, or RUN or "latest" for a run's last step.
+    """
+    call.drive(lambda engine: engine.export_agent(engine.checkpoint(checkpoint), folder))
+    call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. {folder / 'README.md'} says how to serve it.")

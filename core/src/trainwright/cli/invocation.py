@@ -18,6 +18,7 @@ import click
 from trainwright.cli.progress import ProgressLines
 from trainwright.cli.terminal import inert, note
 from trainwright.engine import Engine
+from trainwright.inputs.tables import flatten
 from trainwright.log import LOGGER
 from trainwright.plugins.registry import Registry
 from trainwright.settings.layers import Assignment, merge, read_layers
@@ -96,6 +97,11 @@ class Invocation:
     def emit(self, value: Any, text: str) -> None:
         """Print a command's one result."""
         print(json.dumps(value, indent=2) if self.as_json else inert(text), file=self.output, flush=True)
+
+
+def settings_of(home: Home, run: str) -> list[Assignment]:
+    """A run's own settings, to go beneath those that are given now."""
+    return [(key, value, run) for key, value in flatten(home.runs.settings(run))]
 
 
 class _LogLines(logging.Handler):

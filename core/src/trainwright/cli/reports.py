@@ -60,18 +60,20 @@ def episode_report(episode: Episode) -> str:
 
 
 def run_report(run: Mapping[str, Any]) -> str:
+    """A warm-started run is shown after the steps that it goes on from."""
     rows = [
         (
-            step["step"],
+            step["arc_step"],
             number(step["mean_reward"]),
             step["episodes"],
             number(step["held_out_reward"]),
-            step["checkpoint"],
+            step["checkpoint"] and f"{step['run']}:{step['step']}",
         )
-        for step in run["steps"]
+        for step in run["arc"]
     ]
     table = columns([("step", "mean reward", "episodes", "held out", "checkpoint"), *rows])
-    return f"{run['id']}{' (simulated)' * run['simulated']}\n{table}\nfolder: {run['path']}"
+    origin = f", warm-started from {run['start']}" if run["start"] else ""
+    return f"{run['id']}{' (simulated)' * run['simulated']}{origin}\n{table}\nfolder: {run['path']}"
 
 
 def estimate_report(expected: Mapping[str, Any]) -> str:

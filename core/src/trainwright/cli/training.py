@@ -2,21 +2,32 @@
 
 import click
 
-from trainwright.cli.invocation import Invocation, provider_option, seed_option, setting, shared_options, task_options
+from trainwright.cli.invocation import (
+    Invocation,
+    provider_option,
+    seed_option,
+    setting,
+    settings_of,
+    shared_options,
+    task_options,
+)
 from trainwright.cli.reports import estimate_report, run_report
 from trainwright.cli.terminal import columns, number
 from trainwright.engine import Engine
 from trainwright.episodes.record import Baseline
 from trainwright.errors import TrainwrightError
-from trainwright.inputs.tables import flatten
-from trainwright.outer import find_run
+from trainwright.outer.checkpoints import find_run
 from trainwright.settings.schema import Settings
+
+_outer_option = setting("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")
 
 
 @click.command()
-@setting("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")
+@_outer_option
 @setting("--steps", "outer.steps", "The step to stop at.  [default: 10]", type=int)
 @click.option("--resume", is_flag=False, flag_value="latest", metavar="[RUN]", help="Go on with a run, or the latest.")
+@setting("--warm-start", "outer.start_from", "Begin a new run from RUN or RUN:STEP.", metavar="CHECKPOINT")
+@click.option("--smoke", is_flag=True, help="The smallest real run: one step of two short jobs.")
 @click.option("--dry-run", is_flag=True, help="Estimate the cost and time, and spend nothing.")
 @setting("--model", "outer.model", "The agent's model.", metavar="MODEL")
 @task_options
@@ -24,25 +35,28 @@ from trainwright.settings.schema import Settings
 @seed_option
 @shared_options
 @click.pass_obj
-def train(call: Invocation, resume: str | None, dry_run: bool) -> None:
+def train(call: Invocation, resume: str | None, smoke: bool, dry_run: bool) -> None:
     """Train the agent on its episodes' rewards."""
     call.flags += [(("outer", "tasks"), [value], flag) for key, value, flag in call.flags if key == ("task",)]
+    if smoke and dry_run:
+        raise click.UsageError("--smoke and --dry-run do not go together")
     stored = []
     if resume:
         with call.existing_home() as home:
             if home is None:
                 raise TrainwrightError("this home has no run to resume")
             resume = find_run(home.runs, resume)
-            stored = [(key, value, resume) for key, value in flatten(home.runs.settings(resume))]
+            stored = settings_of(home, resume)
     if dry_run:
         expected = call.drive(lambda engine: engine.estimate(resume), call.settings(stored))
         call.emit(expected, estimate_report(expected))
         return
-    summary = call.drive(lambda engine: engine.train(resume), call.settings(stored), many=True)
+    summary = call.drive(lambda engine: engine.train(resume, smoke=smoke), call.settings(stored), many=True)
     call.emit(summary, run_report(summary))
 
 
 @click.command()
+@_outer_option
 @task_options
 @provider_option
 @shared_options

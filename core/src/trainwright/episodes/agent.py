@@ -22,6 +22,8 @@ class Profile(Stored):
     workspace: Literal["blank", "starter"] = "blank"
     """What it starts from, unless `episode.workspace` says otherwise."""
     max_turns: int | None = None
+    ends_when_cut: bool = False
+    """A reply that reaches the token limit ends its work. Otherwise it is nudged."""
 
 
 class Agent(Plugin):

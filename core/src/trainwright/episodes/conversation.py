@@ -109,6 +109,8 @@ async def converse(
             return "context"
         turn = dialect.read(turn, TOOLS, number)
         say(dialect.said(turn))
+        if turn.stop_reason != "stop" and profile.ends_when_cut:
+            return turn.stop_reason
         calls = iter(perform(turn.calls, TOOLS, desk.invoke))
         for request in turn.calls:
             # In a thread, since the probe blocks.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from trainwright.errors import InfrastructureFault
 from trainwright.plugin import Plugin
@@ -28,6 +29,9 @@ class Serving:
 
 class Evaluator(Plugin):
     """Serves a model for evaluation. Heavy imports belong in `serve`."""
+
+    stays_warm: ClassVar[bool] = False
+    """As for an inner trainer."""
 
     def set_up(self) -> str:
         """Install what it needs on this machine, unless that is there, and check it. Returns a line about it."""

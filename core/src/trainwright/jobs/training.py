@@ -115,6 +115,8 @@ class InnerTrainer(Plugin):
     """Its own bounds on a task's limits, such as `max_temperature`. The probe applies the lower of the two."""
     gpus: ClassVar[int] = 1
     """How many a job takes, on a machine that has GPUs."""
+    stays_warm: ClassVar[bool] = False
+    """Whether its process may go on to other jobs. It must then leave nothing that could change their results."""
 
     def set_up(self) -> str:
         """Install what it needs on this machine, unless that is there, and check it. Returns a line about it."""

@@ -34,8 +34,21 @@ def check_installed(settings: Settings, registry: Registry) -> None:
             chosen(table, settings, registry)
 
 
+def with_outer_defaults(settings: Settings, registry: Registry) -> Settings:
+    """The outer trainer's own defaults, under what was given. Whoever names a task gets none of its tasks."""
+    given = set(settings.outer.model_fields_set)
+    if "tasks" in given or "task" in settings.model_fields_set:
+        given |= {"tasks", "held_out"}
+    for entry in registry.entries("outer_trainer"):
+        if entry.name == settings.outer.type:
+            missing = {key: value for key, value in entry.plugin.defaults.items() if key not in given}
+            return settings.model_copy(update={"outer": settings.outer.model_copy(update=missing)})
+    return settings
+
+
 def effective_settings(settings: Settings, registry: Registry) -> dict[str, Any]:
     """Every setting, with the defaults of the plugins that it selects."""
+    settings = with_outer_defaults(settings, registry)
     if settings.outer.tasks:
         outer_tasks(settings, registry)
     table = settings.model_dump(mode="json")

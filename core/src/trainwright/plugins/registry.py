@@ -17,7 +17,7 @@ from trainwright.inputs.tables import nearest
 from trainwright.jobs.evaluation import Evaluator
 from trainwright.jobs.provider import Ladder, Provider
 from trainwright.jobs.training import InnerTrainer
-from trainwright.outer import OuterTrainer
+from trainwright.outer.trainer import OuterTrainer
 from trainwright.plugins import hookspecs, ladders
 from trainwright.tasks.family import Family
 
@@ -52,6 +52,7 @@ FIRST_PARTY = {
     "plugins/agents": {"agent": ["openai", "reference", "search"]},
     "plugins/torch": {"inner_trainer": ["torch"], "evaluator": ["torch"], "outer_trainer": ["local"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
+    "plugins/tinker": {"outer_trainer": ["tinker"]},
 }
 
 

@@ -47,7 +47,7 @@ def load_task(spec: str, registry: Registry, base_model: str | None = None) -> T
 def outer_tasks(settings: Settings, registry: Registry) -> tuple[tuple[Task, ...], tuple[Task, ...]]:
     """The tasks that the outer loop trains on, and those that it only scores."""
     tasks, held_out = (
-        tuple(load_task(spec, registry, settings.base_model) for spec in specs)
+        tuple(load_task(spec, registry, settings.base_model).shortened(settings.outer.max_job_steps) for spec in specs)
         for specs in (settings.outer.tasks or [settings.task], settings.outer.held_out)
     )
     key = ("outer", "tasks") if settings.outer.tasks else ("task",)

@@ -61,6 +61,15 @@ class Proceedings:
 
         return await self._see_through(work)
 
+    async def go_on(self) -> Episode:
+        """For a record that has a job and no reward. The job is not trained again if it has finished."""
+
+        async def work() -> Job:
+            self._update(status="unfinished", error=None)
+            return self.home.episodes.recipe(self.record).job
+
+        return await self._see_through(work)
+
     async def _see_through(self, work: Callable[[], Awaitable[Job | None]]) -> Episode:
         self._update()
         status: Status
@@ -108,9 +117,9 @@ class Proceedings:
             self._update(turns=turns, submissions=tuple(desk.submissions), **tokens)
 
     async def _train(self, job: Job) -> Status:
-        self._update(settings=job.settings, job_hash=job.hash)
         recipe = self.scorer.recipe(self.record, job)
         self.home.episodes.keep_recipe(self.record, recipe)
+        self._update(settings=job.settings, job_hash=job.hash)
         outcome = await self.scorer.score(self.record, recipe, self.on_progress)
         link_tree(outcome.folder, self._folder)
         fault = outcome.result.fault

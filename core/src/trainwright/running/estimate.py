@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trainwright.errors import TrainwrightError
-from trainwright.outer import OuterTrainer
+from trainwright.outer.trainer import OuterTrainer
 from trainwright.running.scoring import Scorer
 from trainwright.settings.schema import Settings
 from trainwright.store.ledger import Payer

@@ -31,8 +31,11 @@ from trainwright.tasks.family import rules_for
 from trainwright.tasks.splits import fingerprint
 
 
-def run_bundle(folder: Path) -> None:
-    """Run the bundle in `folder`. Give it a process of its own: at the time limit it ends the process."""
+def run_bundle(folder: Path) -> bool:
+    """Run the bundle in `folder`. Give it a process of its own: at the time limit it ends the process.
+
+    Returns whether the process is fit to run another.
+    """
     runner = _Runner(folder)
     try:
         result = asyncio.run(runner.run())
@@ -40,6 +43,7 @@ def run_bundle(folder: Path) -> None:
         print(redact(traceback.format_exc()), flush=True)
         result = Result(fault=_blame(error, runner.stage))
     runner.finish(result)
+    return runner.stays_warm and not result.fault
 
 
 def _blame(error: Exception, stage: str) -> Fault:
@@ -57,7 +61,7 @@ def _blame(error: Exception, stage: str) -> Fault:
 class _Runner:
     def __init__(self, folder: Path) -> None:
         self.folder = JobFolder(folder.absolute())
-        self.stage = "starting"
+        self.stage, self.stays_warm = "starting", True
         self._since = time.monotonic()
 
     async def run(self) -> Result:
@@ -153,6 +157,7 @@ class _Runner:
 
     def _build(self, kind: str, table: Mapping[str, Any]) -> Any:
         plugin = self.registry.get(kind, table["type"])
+        self.stays_warm &= plugin.stays_warm
         return plugin(plugin.Config(**{key: value for key, value in table.items() if key != "type"}))
 
     def _enter(self, stage: str, steps: int | None = None) -> None:

@@ -68,6 +68,10 @@ class Scorer:
             found.append(baseline)
         return tuple(found)
 
+    async def has_baselines(self, task: Task) -> bool:
+        keys = [(await self._evaluation(task, await self.pin(model)))[1] for model in task.models]
+        return all(map(self.home.baselines.get, keys))
+
     def payer(self, episode: Episode) -> Payer:
         return Payer(episode=episode.id, run=episode.run, step=episode.step, budget=self.budget)
 
@@ -100,11 +104,17 @@ class Scorer:
         return Outcome(result, self.home.job_folder(key), cached=usable and self.home.queue.is_reuse(key, episode.id))
 
     async def pin(self, model: Model) -> Model:
+        """A job's model with its revision, which a simulation makes up."""
+        return (
+            model.model_copy(update={"revision": "simulated"})
+            if self.provider.simulated
+            else await self.pin_real(model)
+        )
+
+    async def pin_real(self, model: Model) -> Model:
         """The model with its revision. A home keeps the first that it saw on the hub."""
         fact = f"revision:{model.name}@{model.revision or ''}"
-        if self.provider.simulated:
-            revision = "simulated"
-        elif models.is_folder(model.name):
+        if models.is_folder(model.name):
             revision = await asyncio.to_thread(models.current_revision, model)
         else:
             revision = self.home.fact(fact) or self.home.settle(

@@ -47,6 +47,11 @@ class OuterSelection(LocalSelection):
     tasks: tuple[str, ...] = ()
     held_out: tuple[str, ...] = ()
     steps: int = Field(default=10, ge=1)
+    held_out_every: int = Field(default=5, ge=1)
+    max_job_steps: int = Field(default=0, ge=0)
+    training_seed: int | None = Field(default=None, ge=0, lt=2**53)
+    start_from: str | None = Field(default=None, min_length=1)
+    wandb_project: str | None = Field(default=None, min_length=1)
 
 
 class RewardSettings(Table):

@@ -24,8 +24,9 @@ MIGRATIONS = (
     CREATE TABLE workers (id TEXT PRIMARY KEY, provider TEXT NOT NULL, lease REAL NOT NULL);
     CREATE TABLE baselines (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE episodes (id TEXT PRIMARY KEY, run TEXT, record TEXT NOT NULL);
+    CREATE TABLE episode_keys (key TEXT PRIMARY KEY, episode TEXT NOT NULL);
     CREATE INDEX episodes_by_run ON episodes (run);
-    CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, ground TEXT NOT NULL);
+    CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, ground TEXT NOT NULL, start TEXT);
     CREATE TABLE steps (run TEXT NOT NULL, step INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (run, step));
     CREATE TABLE ledger (
         at REAL NOT NULL, kind TEXT NOT NULL, usd REAL, episode TEXT, run TEXT, step INTEGER, gpu TEXT,

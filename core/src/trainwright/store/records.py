@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sqlite3
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,15 @@ class Episodes:
             *(record.id, record.run, record.model_dump_json()),
         )
 
+    def name(self, record: Episode, key: str) -> None:
+        self._db.execute("INSERT OR REPLACE INTO episode_keys VALUES (?, ?)", key, record.id)
+
+    def named(self, key: str) -> Episode | None:
+        return self.get(self._db.value("SELECT episode FROM episode_keys WHERE key = ?", key))
+
+    def get(self, id: str) -> Episode | None:
+        return next(map(self._read, self._db.rows("SELECT id, record FROM episodes WHERE id = ?", id)), None)
+
     def keep_recipe(self, record: Episode, recipe: Recipe) -> None:
         write_atomically(self.folder / record.id / _RECIPE, recipe.model_dump_json(indent=1))
 
@@ -49,7 +59,10 @@ class Episodes:
         rows = self._db.rows(
             "SELECT id, record FROM episodes WHERE instr(id, ?) ORDER BY rowid DESC LIMIT ?", part, limit
         )
-        return [Episode(**json.loads(row["record"]), path=str(self.folder / row["id"])) for row in reversed(rows)]
+        return [self._read(row) for row in reversed(rows)]
+
+    def _read(self, row: sqlite3.Row) -> Episode:
+        return Episode(**json.loads(row["record"]), path=str(self.folder / row["id"]))
 
 
 class Baselines:
@@ -64,6 +77,19 @@ class Baselines:
         self._db.execute("INSERT OR IGNORE INTO baselines VALUES (?, ?)", baseline.key, baseline.model_dump_json())
 
 
+class Group(Stored):
+    """Episodes whose rewards are compared with each other."""
+
+    episode_ids: tuple[str, ...]
+    number: int | None = None
+    """As given to `Run.group`."""
+    staleness: int = 0
+    """The updates between the weights that played it and the weights that it was to train."""
+    cut: int = 0
+    """How many more episodes it had, which were cancelled for being late."""
+    trained: bool = True
+
+
 class Step(Stored):
     """One update of the outer loop."""
 
@@ -72,8 +98,10 @@ class Step(Stored):
     """Over the episodes that have a reward."""
     episodes: int
     episode_ids: tuple[str, ...] = ()
+    groups: tuple[Group, ...] = ()
     simulated: bool = False
     held_out_reward: float | None = None
+    held_out_ids: tuple[str, ...] = ()
     metrics: dict[str, float] = {}
     checkpoint: str | None = None
     """Relative to the run's folder."""
@@ -83,10 +111,14 @@ class Runs:
     def __init__(self, database: Database, folder: Path) -> None:
         self._db, self.folder = database, folder
 
-    def save(self, run: str, settings: dict[str, Any], ground: str) -> None:
-        """`ground` is a digest of the run's tasks and baselines."""
-        sql = "INSERT INTO runs VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET settings = excluded.settings"
-        self._db.execute(sql, run, json.dumps(settings), ground)
+    def save(self, run: str, settings: dict[str, Any], ground: str, start: str | None) -> None:
+        """`ground` is a digest of the run's tasks and baselines, and `start` the checkpoint of a warm start."""
+        sql = "INSERT INTO runs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET settings = excluded.settings"
+        self._db.execute(sql, run, json.dumps(settings), ground, start)
+
+    def start(self, run: str) -> str | None:
+        name: str | None = self._db.value("SELECT start FROM runs WHERE id = ?", run)
+        return name
 
     def ground(self, run: str) -> str:
         return str(self._db.value("SELECT ground FROM runs WHERE id = ?", run))
@@ -101,12 +133,37 @@ class Runs:
     def add_step(self, run: str, step: Step) -> None:
         self._db.execute("INSERT INTO steps VALUES (?, ?, ?)", run, step.step, step.model_dump_json())
 
+    def replace_step(self, run: str, step: Step) -> None:
+        self._db.execute(
+            "UPDATE steps SET record = ? WHERE run = ? AND step = ?", step.model_dump_json(), run, step.step
+        )
+
+    def count_steps(self, run: str) -> int:
+        return int(self._db.value("SELECT COUNT(*) FROM steps WHERE run = ?", run))
+
     def steps(self, run: str) -> list[Step]:
         rows = self._db.rows("SELECT record FROM steps WHERE run = ? ORDER BY step", run)
         return [Step.model_validate_json(row[0]) for row in rows]
 
+    def arc(self, run: str) -> list[tuple[str, Step]]:
+        """Every step that the run's agent has taken, those before a warm start included, each with its run."""
+        earlier, _, last = (self.start(run) or "").partition(":")
+        before = (
+            [(id, step) for id, step in self.arc(earlier) if id != earlier or step.step <= int(last)] if earlier else []
+        )
+        return [*before, *((run, step) for step in self.steps(run))]
+
     def summary(self, run: str) -> dict[str, Any]:
         """What `train --json` prints."""
-        steps = [step.model_dump() for step in self.steps(run)]
-        simulated = any(step["simulated"] for step in steps)
-        return {"id": run, "path": str(self.folder / run), "simulated": simulated, "steps": steps}
+        shown = {"step", "mean_reward", "episodes", "held_out_reward", "simulated", "checkpoint"}
+        whole = self.arc(run)
+        return {
+            "id": run,
+            "path": str(self.folder / run),
+            "simulated": any(step.simulated for _, step in whole),
+            "start": self.start(run),
+            "steps": [step.model_dump() for id, step in whole if id == run],
+            "arc": [
+                {"arc_step": n, "run": id, **step.model_dump(include=shown)} for n, (id, step) in enumerate(whole, 1)
+            ],
+        }

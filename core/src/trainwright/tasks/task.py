@@ -58,6 +58,11 @@ class Task(Table):
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)
 
+    def shortened(self, steps: int) -> "Task":
+        """With jobs of at most this many steps. Zero changes nothing."""
+        most = min(self.limits.max_steps, steps or self.limits.max_steps)
+        return self.model_copy(update={"limits": self.limits.model_copy(update={"max_steps": most})})
+
     def job_toml(self, **settings: Any) -> str:
         """The text of a job.toml with these settings, lowered to the task's limits where they exceed them."""
         names = [model.name for model in self.models]

@@ -1,27 +1,21 @@
 """A local model in the agent's seat."""
 
+import asyncio
 from collections.abc import Sequence
 
-from trainwright import DIALECTS, Message, Model, Policy, Profile, Tool, Turn, charge
+from trainwright import DIALECTS, Engine, Message, Policy, Profile, Tool, Turn, charge
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
 
 
-def agent_profile(model: Model, config: OuterConfig) -> Profile:
-    return Profile(
-        name="local",
-        model=model.name,
-        dialect=model.dialect,
-        brief=config.brief,
-        workspace="starter" if config.brief else "blank",
-        max_turns=config.max_turns,
-    )
+async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
+    return await asyncio.to_thread(Learner, await engine.model(config.model), config)
 
 
 class AgentPolicy(SampledPolicy):
-    def __init__(self, sampler: Sampler, profile: Profile, config: OuterConfig, seed: int) -> None:
+    def __init__(self, sampler: Sampler, config: OuterConfig, seed: int) -> None:
         super().__init__(
             sampler,
             temperature=config.temperature,
@@ -29,7 +23,7 @@ class AgentPolicy(SampledPolicy):
             context=config.context_tokens,
             seed=seed,
         )
-        self.profile = profile
+        self.profile = config.profile(sampler.learner.source)
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         turn = await super().act(messages, tools)

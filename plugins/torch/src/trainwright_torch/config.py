@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from trainwright import Table
+from trainwright import Model, Profile, Table
 
 
 class Runtime(Table):
@@ -23,8 +23,16 @@ class OuterConfig(Runtime):
     max_turns: int = Field(default=8, ge=1)
     context_tokens: int = Field(default=2048, ge=32)
     brief: bool = True
-    max_job_steps: int = Field(default=4, ge=0)
     warm_start_steps: int = Field(default=30, ge=0)
     warm_start_batch: int = Field(default=4, ge=1, le=256)
     warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1)
-    held_out_every: int = Field(default=5, ge=1)
+
+    def profile(self, model: Model) -> Profile:
+        return Profile(
+            name="local",
+            model=model.name,
+            dialect=model.dialect,
+            brief=self.brief,
+            workspace="starter" if self.brief else "blank",
+            max_turns=self.max_turns,
+        )

@@ -8,7 +8,7 @@ import torch
 
 from trainwright import Turn
 from trainwright_torch.learner import Learner
-from trainwright_torch.sampler import Diverged
+from trainwright_torch.sampler import Diverged, Sampler
 from trainwright_torch.tree import Tree
 
 CLIP = 0.2
@@ -47,20 +47,31 @@ def group_samples(group: Sequence[tuple[Sequence[Turn], float]]) -> list[Sample]
     return [sample for turns, reward in group for sample in samples_of(turns, reward - mean)]
 
 
-def logprobs(learner: Learner, samples: Sequence[Sample], temperature: float) -> list[torch.Tensor]:
-    """The log-probabilities of each sample's own tokens, in one pass over their prefix tree."""
+def logprobs(
+    learner: Learner, samples: Sequence[Sample], temperature: float, sampler: Sampler | None = None
+) -> list[torch.Tensor]:
+    """The log-probabilities of each sample's own tokens, in one pass over their prefix tree.
+
+    A `sampler` that made them with the present weights spares most of that pass.
+    """
     tree = Tree()
     paths = [tree.add(sample.tokens[:-1]) for sample in samples]
     sources = [path[position - 1] for sample, path in zip(samples, paths, strict=True) for position in sample.own]
     targets = [sample.tokens[position] for sample in samples for position in sample.own]
     nodes, rows = torch.tensor(sources).unique(return_inverse=True)
-    logits = learner.logits(learner.hidden(tree, 0, len(tree))[nodes]) / temperature
+    hidden = learner.hidden(tree, 0, len(tree), known=sampler.known(tree) if sampler else None)
+    logits = learner.logits(hidden[nodes]) / temperature
     chosen = torch.log_softmax(logits, dim=-1)[rows, torch.tensor(targets)]
     return list(chosen.split([len(sample.own) for sample in samples]))
 
 
 def grpo_step(
-    learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample], temperature: float, max_norm: float
+    learner: Learner,
+    optimizer: torch.optim.Optimizer,
+    samples: Sequence[Sample],
+    temperature: float,
+    max_norm: float,
+    sampler: Sampler | None = None,
 ) -> dict[str, float]:
     """One update with the clipped importance-sampling loss. Without any advantage, nothing changes."""
     useful = [sample for sample in samples if abs(sample.advantage) > _NEGLIGIBLE]
@@ -72,7 +83,7 @@ def grpo_step(
         ratio = shift.exp()
         return -torch.minimum(ratio * sample.advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * sample.advantage).sum()
 
-    metrics = _update(learner, optimizer, useful, loss, temperature, max_norm)
+    metrics = _update(learner, optimizer, useful, loss, temperature, max_norm, sampler)
     return {**metrics, "samples_trained": len(useful), "logprob_gap": max(gaps)}
 
 
@@ -88,13 +99,14 @@ def _update(
     loss_of: Callable[[Sample, torch.Tensor], torch.Tensor],
     temperature: float,
     max_norm: float,
+    sampler: Sampler | None = None,
 ) -> dict[str, float]:
     if not samples:
         return {"loss": 0.0, "grad_norm": 0.0}
     count, total = sum(len(sample.own) for sample in samples), 0.0
     optimizer.zero_grad()
     for pack in _packs(samples, learner.nodes_a_pass):
-        loss = torch.stack(list(map(loss_of, pack, logprobs(learner, pack, temperature)))).sum() / count
+        loss = torch.stack(list(map(loss_of, pack, logprobs(learner, pack, temperature, sampler)))).sum() / count
         torch.autograd.backward(loss)
         total += float(loss.detach())
     norm = torch.nn.utils.clip_grad_norm_(learner.parameters(), max_norm)

@@ -31,7 +31,7 @@ async def train(learner: Learner, training: Training, adapter: Path) -> None:
 
 async def _step(learner: Learner, optimizer: torch.optim.Optimizer, training: Training, step: int) -> None:
     settings, options = training.settings, training.recipe.options
-    sampler = Sampler(learner)
+    sampler = Sampler(learner, for_training=True)
 
     def policy(*place: int) -> SampledPolicy:
         return SampledPolicy(
@@ -54,7 +54,7 @@ async def _step(learner: Learner, optimizer: torch.optim.Optimizer, training: Tr
     rate = learning_rate(step, settings.steps, options)
     for parameters in optimizer.param_groups:
         parameters["lr"] = rate
-    metrics = grpo_step(learner, optimizer, samples, settings.temperature, options["trainer.optim.max_norm"])
+    metrics = grpo_step(learner, optimizer, samples, settings.temperature, options["trainer.optim.max_norm"], sampler)
     if step == settings.steps - 1 and samples:
         # No rollout follows the last update, and a model that it broke is the job's fault, not the evaluator's.
         Sampler(learner).sample([Request(samples[0].tokens, 1, 0.0, frozenset())])

@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import torch
 import transformers
 
 from trainwright import InfrastructureFault, Model, Transcript, download_model
+from trainwright_torch.attention import ATTENTION, Memory, Span
 from trainwright_torch.config import Runtime
-from trainwright_torch.tree import ATTENTION, Memory, Span, Tree
+from trainwright_torch.stack import Stack, fits
+from trainwright_torch.tree import Tree
 
 _CHECK_SEQUENCES = ([5, 6, 7, 8, 9], [5, 6, 10, 11])
 
@@ -44,11 +47,16 @@ class Learner:
         automatic = "bfloat16" if on_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
         self.dtype: torch.dtype = getattr(torch, automatic if runtime.dtype == "auto" else runtime.dtype)
         self.nodes_a_pass = 4096 if on_gpu else 1024
+        """In training, where every layer's activations are kept."""
+        self.nodes_a_prefill, self.rollouts_at_once = (4096, 256) if on_gpu else (256, 32)
         folder = download_model(model)
         self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder)
         network: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=self.dtype)
         self.network = network.to(self.device).eval().requires_grad_(False)
         self.adapter: Any = None
+        self._stack = Stack(self.network) if fits(self.network) else None
+        self.stack = self._stack
+        """None while the model or its adapter is one that only transformers and PEFT can run."""
         self._use_trees()
 
     def _use_trees(self) -> None:
@@ -73,13 +81,22 @@ class Learner:
         torch.manual_seed(seed)
         scale: Any = alpha  # PEFT annotates it as int, but only divides it by the rank.
         config = peft.LoraConfig(r=rank, lora_alpha=scale, target_modules="all-linear", task_type="CAUSAL_LM")
-        self.adapter = peft.get_peft_model(self.network, config).eval()
+        self._adopt(peft.get_peft_model(self.network, config).eval())
 
     def load_adapter(self, folder: Path, *, trainable: bool) -> None:
         # PEFT would look a missing folder up on the hub.
         if not (folder / "adapter_model.safetensors").is_file():
             raise InfrastructureFault(f"there is no adapter in {folder}")
-        self.adapter = peft.PeftModel.from_pretrained(self.network, folder, is_trainable=trainable).eval()
+        self._adopt(peft.PeftModel.from_pretrained(self.network, folder, is_trainable=trainable).eval())
+
+    def drop_adapter(self) -> None:
+        if self.adapter:
+            self.adapter.unload()
+            self._adopt(None)
+
+    def _adopt(self, adapter: Any) -> None:
+        self.adapter = adapter
+        self.stack = self._stack if self._stack and self._stack.follow(adapter) else None
 
     def save_adapter(self, folder: Path) -> None:
         config = self.adapter.peft_config["default"]
@@ -91,23 +108,28 @@ class Learner:
     def parameters(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
 
-    def hidden(self, tree: Tree, start: int, stop: int, memory: Memory | None = None) -> torch.Tensor:
+    def hidden(
+        self,
+        tree: Tree,
+        start: int,
+        stop: int,
+        memory: Memory | None = None,
+        known: Callable[[int], torch.Tensor] | None = None,
+    ) -> torch.Tensor:
         """The last layer's output at these nodes. Earlier nodes are read from `memory`."""
-        hidden_from = ~tree.visible(start, stop).to(self.device)
-        bias = torch.zeros(hidden_from.shape, dtype=self.dtype, device=self.device).masked_fill_(
-            hidden_from, -torch.inf
-        )
+        tokens, depths = torch.tensor([tree.tokens[start:stop], tree.depths[start:stop]], device=self.device)
+        like, deepest = self.network.get_input_embeddings().weight, max(tree.depths[start:stop])
+        span = Span.of(tree.visible(start, stop), like, start=start, deepest=deepest, memory=memory, known=known)
+        if self.stack:
+            return self.stack.hidden(tokens, depths, span)
         output = self.network.base_model(
-            input_ids=torch.tensor([tree.tokens[start:stop]], device=self.device),
-            position_ids=torch.tensor([tree.depths[start:stop]], device=self.device),
-            use_cache=False,
-            tree_span=Span(start, bias, max(tree.depths[start:stop]), memory),
+            input_ids=tokens[None], position_ids=depths[None], use_cache=False, tree_span=span
         )
         states: torch.Tensor = output.last_hidden_state[0]
         return states
 
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.network.get_output_embeddings()(hidden)
+        logits: torch.Tensor = (self.stack.head if self.stack else self.network.get_output_embeddings())(hidden)
         return logits.float()
 
     def hardware(self) -> str:

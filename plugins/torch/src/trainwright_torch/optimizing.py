@@ -16,7 +16,9 @@ def make_optimizer(parameters: list[torch.nn.Parameter], options: Mapping[str, A
         momentum = option("momentum")
         nesterov = bool(option("nesterov") and momentum)
         return torch.optim.SGD(parameters, lr=rate, weight_decay=decay, momentum=momentum, nesterov=nesterov)
-    return torch.optim.AdamW(parameters, lr=rate, weight_decay=decay, betas=(option("betas1"), option("betas2")))
+    return torch.optim.AdamW(
+        parameters, lr=rate, weight_decay=decay, betas=(option("betas1"), option("betas2")), foreach=True
+    )
 
 
 def learning_rate(step: int, steps: int, options: Mapping[str, Any]) -> float:

@@ -1,8 +1,6 @@
 """The outer loop: GRPO with LoRA on a Hugging Face model as the agent."""
 
 import asyncio
-import os
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,11 +8,10 @@ from typing import Any
 
 import torch
 
-from trainwright import Engine, Episode, Progress, Task, TrainwrightError, Turn, derive_seed
-from trainwright_torch.agent import AgentPolicy, Demonstration, agent_profile
+from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError, Turn, together
+from trainwright_torch.agent import AgentPolicy, Demonstration, load_agent
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.grpo import group_samples, grpo_step, imitation_step, samples_of
-from trainwright_torch.learner import Learner
 from trainwright_torch.sampler import Diverged, Sampler
 
 _OPTIMIZER_FILE = "optimizer.pt"
@@ -33,9 +30,7 @@ class OuterLoop:
         if done >= self._run.total_steps:
             return
         self._report(stage="loading the agent")
-        model = await self._engine.model(self._config.model)
-        self._profile = agent_profile(model, self._config)
-        self._learner = await asyncio.to_thread(Learner, model, self._config)
+        self._learner = await load_agent(self._engine, self._config)
         try:
             await self._restore(done)
             began, total = time.monotonic(), self._run.total_steps
@@ -47,11 +42,13 @@ class OuterLoop:
             raise TrainwrightError(f"the agent's training diverged: {error}. Lower outer.learning_rate") from error
 
     async def _restore(self, step: int) -> None:
-        folder = self._checkpoint(step)
+        folder = self._run.checkpoint(step).path
         if step or folder.exists():
             self._learner.load_adapter(folder, trainable=True)
+        elif self._run.start:
+            self._learner.load_adapter(self._run.start.path, trainable=True)
         else:
-            self._learner.add_adapter(self._config.lora_rank, 4 * self._config.lora_rank, self._seed("adapter"))
+            self._learner.add_adapter(self._config.lora_rank, 4 * self._config.lora_rank, self._run.seed("adapter"))
             await self._warm_start()
         self._optimizer = torch.optim.AdamW(self._learner.parameters(), lr=self._config.learning_rate, weight_decay=0)
         if folder.exists():
@@ -71,9 +68,9 @@ class OuterLoop:
                 )
             samples = []
             for number in range(step * config.warm_start_batch, (step + 1) * config.warm_start_batch):
-                task = self._shortened(self._run.tasks[number % len(self._run.tasks)])
-                teacher = self._engine.policy(task, self._seed("demonstration", number), agent="search")
-                demonstration = Demonstration(teacher, self._learner, self._profile)
+                task = self._run.group(number)[0]
+                teacher = self._engine.policy(task, self._run.seed("demonstration", number), agent="search")
+                demonstration = Demonstration(teacher, self._learner, config.profile(self._learner.source))
                 await self._engine.rehearse(task, demonstration)
                 samples += samples_of(demonstration.transcript.turns, 1.0)
             optimizer.param_groups[0]["lr"] = config.warm_start_learning_rate * (1 - step / total)
@@ -83,7 +80,7 @@ class OuterLoop:
         config, run = self._config, self._run
         self._report(stage="outer step", step=step, steps=run.total_steps)
         numbers = range((step - 1) * config.groups, step * config.groups)
-        groups = await self._play([(run.tasks[n % len(run.tasks)], self._seed("group", n)) for n in numbers])
+        groups = await self._play([run.group(number) for number in numbers], step)
         episodes = [episode for group in groups for _, episode in group]
         # An episode without a reward leaves its group: as a zero it would teach that its job was bad.
         rewarded = [[(turns, e.reward) for turns, e in group if e.reward is not None] for group in groups]
@@ -97,50 +94,32 @@ class OuterLoop:
         began = time.monotonic()
         metrics = await asyncio.to_thread(grpo_step, self._learner, self._optimizer, samples, config.temperature, 1.0)
         run.charge(0.0, seconds=time.monotonic() - began)
-        due = step % config.held_out_every == 0 or step == run.total_steps
-        trials = await self._play([(task, self._seed("held out")) for task in run.held_out if due])
-        held_out = [episode for group in trials for _, episode in group]
-        return run.record_step(episodes, held_out=held_out, metrics=metrics, checkpoint=self._save(step)).mean_reward
+        held_out = [episode for group in await self._play(run.held_out_at(step), "held out") for _, episode in group]
+        compared = [
+            Group(number=number, episode_ids=tuple(episode.id for _, episode in group))
+            for number, group in zip(numbers, groups, strict=True)
+        ]
+        return run.record_step(
+            episodes, groups=compared, held_out=held_out, metrics=metrics, checkpoint=self._save(step)
+        ).mean_reward
 
-    async def _play(self, groups: Sequence[tuple[Task, int]]) -> list[list[Played]]:
-        """Seeds depend only on the place in the run, so a step that is repeated finds its finished jobs."""
-        sampler = Sampler(self._learner)
+    async def _play(self, groups: Sequence[tuple[Task, int]], place: object) -> list[list[Played]]:
+        sampler, members = Sampler(self._learner, threaded=True), range(self._config.group_size)
 
-        async def one(task: Task, seed: int, index: int) -> Played:
-            policy = AgentPolicy(sampler, self._profile, self._config, derive_seed(seed, index))
-            episode = await self._engine.run_episode(self._shortened(task), policy, seed)
-            return policy.transcript.turns, episode
+        async def one(group: int, index: int) -> Played:
+            policy = AgentPolicy(sampler, self._config, self._run.seed("agent", place, group, index))
+            task, seed = groups[group]
+            return policy.transcript.turns, await self._engine.run_episode(task, policy, seed)
 
-        try:
-            async with asyncio.TaskGroup() as together:
-                members = range(self._config.group_size)
-                started = [[together.create_task(one(task, seed, i)) for i in members] for task, seed in groups]
-        except ExceptionGroup as failures:
-            raise failures.exceptions[0] from failures
-        return [[episode.result() for episode in group] for group in started]
-
-    def _shortened(self, task: Task) -> Task:
-        steps = min(task.limits.max_steps, self._config.max_job_steps or task.limits.max_steps)
-        return task.model_copy(update={"limits": task.limits.model_copy(update={"max_steps": steps})})
+        played = iter(await together(one(group, index) for group in range(len(groups)) for index in members))
+        return [[next(played) for _ in members] for _ in groups]
 
     def _save(self, step: int) -> Path:
-        """The folder appears whole or not at all. It counts once its step is recorded."""
-        folder = self._checkpoint(step)
-        draft = folder.with_suffix(".draft")
-        for stale in (draft, folder):
-            shutil.rmtree(stale, ignore_errors=True)
-        self._learner.save_adapter(draft)
-        torch.save(self._optimizer.state_dict(), draft / _OPTIMIZER_FILE)
-        for path in draft.iterdir():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-        return draft.rename(folder)
-
-    def _checkpoint(self, step: int) -> Path:
-        return self._run.folder / "checkpoints" / f"step-{step:04d}"
-
-    def _seed(self, *place: object) -> int:
-        return derive_seed("outer", self._engine.settings.seed, *place)
+        """It counts once its step is recorded."""
+        with self._run.saving(step) as folder:
+            self._learner.save_adapter(folder)
+            torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER_FILE)
+        return self._run.checkpoint(step).path
 
     def _report(self, **progress: Any) -> None:
         self._engine.on_progress("", Progress(**progress))

@@ -1,17 +1,18 @@
 """Samples for many conversations at once, from one cached prefix tree."""
 
 import asyncio
+import functools
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
 
+from trainwright_torch.attention import Memory
 from trainwright_torch.learner import Learner
-from trainwright_torch.tree import Memory, Tree
+from trainwright_torch.tree import Tree
 
-_PREFILL_NODES = 512
 _HIDDEN = "hidden"
 
 
@@ -37,11 +38,15 @@ class Request:
 
 
 class Sampler:
-    """Its cache belongs to one set of weights: make a new sampler after each update."""
+    """Its cache belongs to one set of weights: make a new sampler after each update.
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
-        self._tree, self._memory, self._computed = Tree(), Memory(), 0
+    It blocks the event loop unless `threaded`. A second thread gets a second team of OpenMP threads, which slows both.
+    """
+
+    def __init__(self, learner: Learner, *, for_training: bool = False, threaded: bool = False) -> None:
+        self.learner, self._threaded = learner, threaded
+        keeps = for_training and learner.stack is not None and learner.device.type == "cpu"
+        self._tree, self._memory, self._computed = Tree(), Memory(with_products=keeps), 0
         self._waiting: list[tuple[Request, asyncio.Future[None]]] = []
         self._serving: asyncio.Task[None] | None = None
         self._abandoned = threading.Event()
@@ -58,7 +63,8 @@ class Sampler:
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:
-                await asyncio.to_thread(self.sample, [request for request, _ in batch])
+                sample = functools.partial(self.sample, [request for request, _ in batch])
+                await asyncio.to_thread(sample) if self._threaded else sample()
             except asyncio.CancelledError:
                 self._abandoned.set()
                 raise
@@ -77,47 +83,60 @@ class Sampler:
         active = [(request, self._tree.add(request.prompt)[-1]) for request in requests]
         while active and not self._abandoned.is_set():
             self._compute()
-            nodes = sorted({node for _, node in active})
-            rows = dict(zip(nodes, self.learner.logits(self._memory.read(_HIDDEN, nodes)).cpu(), strict=True))
-            distributions: dict[tuple[int, float], tuple[torch.Tensor, torch.Tensor]] = {}
+            places = sorted({(node, request.temperature) for request, node in active})
+            asking: dict[tuple[int, float], list[Request]] = {place: [] for place in places}
             for request, node in active:
-                if (node, request.temperature) not in distributions:
-                    distributions[node, request.temperature] = _distribution(rows[node], request.temperature)
-                _draw(request, *distributions[node, request.temperature])
+                asking[node, request.temperature].append(request)
+            _draw(list(asking.values()), self.learner.logits(self._memory.read(_HIDDEN, [node for node, _ in places])))
             active = [
                 (request, self._tree.child(node, request.tokens[-1]))
                 for request, node in active
                 if not request.stopped and len(request.tokens) < request.max_tokens
             ]
 
+    def known(self, tree: Tree) -> Callable[[int], torch.Tensor] | None:
+        """The frozen projections' outputs at another tree's nodes, if all of them have been kept here. It gives them up."""
+        products, nodes = self._memory.products, self._tree.locate(tree)
+        if products is None or nodes is None or max(nodes) >= self._computed:
+            return None
+        rows, self._memory.products = torch.tensor(nodes), None
+        return lambda projection: torch.cat(products.pop(projection)).index_select(0, rows)
+
     def _compute(self) -> None:
+        if len(self._tree) > self.learner.nodes_a_pass:  # They would take more memory than a training pass does.
+            self._memory.products = None
         while self._computed < len(self._tree):
-            start, stop = self._computed, min(len(self._tree), self._computed + _PREFILL_NODES)
+            start, stop = self._computed, min(len(self._tree), self._computed + self.learner.nodes_a_prefill)
             self._memory.write(_HIDDEN, start, self.learner.hidden(self._tree, start, stop, self._memory))
             self._computed = stop
 
     def _forget_all_but(self, requests: Sequence[Request]) -> None:
-        """Attention costs time for every cached node, so finished conversations are dropped."""
+        """Every cached node costs memory and time, so finished conversations are dropped."""
         live = sorted({node for request in requests for node in self._tree.find(request.prompt)})
-        if len(self._tree) - len(live) > self.learner.nodes_a_pass // 2:
+        if self._memory.products is None and len(self._tree) - len(live) > self.learner.nodes_a_pass // 2:
             live = [node for node in live if node < self._computed]
             self._memory.keep(live)
             self._tree, self._computed = self._tree.subtree(live), len(live)
 
 
-def _distribution(logits: torch.Tensor, temperature: float) -> tuple[torch.Tensor, torch.Tensor]:
-    logprobs = torch.log_softmax(logits / (temperature or 1.0), dim=-1)
-    cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-    if not cumulative[-1].isfinite():
+def _draw(asking: Sequence[Sequence[Request]], logits: torch.Tensor) -> None:
+    """Add a token to each request. Those of one row have one temperature.
+
+    Each has its own generator, so its tokens do not depend on what it is batched with.
+    """
+    temperatures = logits.new_tensor([[requests[0].temperature] for requests in asking])
+    logprobs = torch.log_softmax(logits.div_(temperatures.where(temperatures > 0, 1.0)), dim=-1)
+    if logprobs[:, 0].isnan().any():  # One logit that is NaN or too large spoils its whole row.
         raise Diverged("the model's logits are NaN or infinite")
-    return logprobs, cumulative
-
-
-def _draw(request: Request, logprobs: torch.Tensor, cumulative: torch.Tensor) -> None:
-    """Each request has its own generator, so its tokens do not depend on what it is batched with."""
-    if request.temperature:
-        token = int(torch.searchsorted(cumulative, (1 - request.rng.random()) * cumulative[-1]))
+    widest, greedy = max(map(len, asking)), temperatures[:, 0] == 0
+    if greedy.all():
+        tokens = logprobs.argmax(-1, keepdim=True).expand(-1, widest)
     else:
-        token = int(logprobs.argmax())
-    request.tokens.append(token)
-    request.logprobs.append(float(logprobs[token]))
+        cumulative = torch.exp(logprobs, out=logits).cumsum_(-1)
+        shares = [[1 - request.rng.random() for request in row] + [1.0] * (widest - len(row)) for row in asking]
+        tokens = torch.searchsorted(cumulative, cumulative.new_tensor(shares) * cumulative[:, -1:])
+        tokens[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
+    for requests, row, chosen in zip(asking, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True):
+        for request, token, logprob in zip(requests, row, chosen, strict=False):
+            request.tokens.append(token)
+            request.logprobs.append(logprob)

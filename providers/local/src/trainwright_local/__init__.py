@@ -1,4 +1,4 @@
-"""Provider `local`: a subprocess for each job, and one job at a time on each GPU."""
+"""Provider `local`: jobs run in subprocesses, one at a time on each GPU."""
 
 import asyncio
 import contextlib
@@ -6,9 +6,7 @@ import functools
 import os
 import shutil
 import signal
-import subprocess
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +15,7 @@ from pydantic import Field
 from trainwright import Bundle, Handle, InfrastructureFault, JobFolder, Progress, Provider, Result, Table, hookimpl
 from trainwright_local.devices import Slot, gpu_slots
 from trainwright_local.locks import is_locked, try_lock
+from trainwright_local.runner import Runner
 
 _WAIT_SECONDS = 0.05
 _KILL_WAITS = 200
@@ -30,10 +29,12 @@ class LocalProvider(Provider):
 
     class Config(Table):
         cpu_jobs: int = Field(default=1, ge=1, le=256)
+        warm: bool = True
 
     def __init__(self, config: Table | None, folder: Path) -> None:
         super().__init__(config, folder)
-        self._children: dict[str, subprocess.Popen[bytes]] = {}
+        self._children: dict[str, Runner] = {}
+        self._warm: dict[tuple[Slot, ...], Runner] = {}
 
     @functools.cached_property
     def _slots(self) -> list[Slot]:
@@ -70,24 +71,35 @@ class LocalProvider(Provider):
         self._children.pop(key, None)
         if not (alive := try_lock(job.path / "lock")):
             return
-        environment = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", **os.environ}
-        if gpus := [slot.gpu for slot in taken if slot.gpu]:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        elif len(self._slots) > 1:
-            environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(self._slots))))
         with alive:
             job.prepare(bundle)
             with job.log.open("ab") as log:
-                self._children[key] = child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, job.path],
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    env=environment,
-                    pass_fds=[lock.fileno() for lock in (alive, *taken.values())],
-                    start_new_session=True,
-                )
-            (job.path / "pid").write_text(str(child.pid))
+                slots, locks = tuple(taken), [*taken.values(), alive]
+                runner = self._warm.get(slots)
+                if runner is None or not runner.give(job.path, log, locks):
+                    self._dismiss(slots)
+                    runner = self._warm[slots] = Runner(self._environment(slots), log)
+                    runner.give(job.path, log, locks)
+            self._children[key] = runner
+            (job.path / "pid").write_text(str(runner.process.pid))
+        if not self.config.warm:
+            self._dismiss(slots)
+
+    def _environment(self, slots: Sequence[Slot]) -> dict[str, str]:
+        environment = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", **os.environ}
+        if gpus := [slot.gpu for slot in slots if slot.gpu]:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        elif len(self._slots) > 1:
+            environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(self._slots))))
+        return environment
+
+    def _dismiss(self, slots: Sequence[Slot]) -> None:
+        """Let go of the runners that have any of these slots."""
+        for held in [held for held in self._warm if set(held) & set(slots)]:
+            self._warm.pop(held).dismiss()
+
+    async def close(self) -> None:
+        self._dismiss(self._slots)
 
     async def poll(self, handle: Handle) -> Progress | None:
         job = self._job(handle["key"])
@@ -98,8 +110,8 @@ class LocalProvider(Provider):
         result = job.collect(folder)
         (job.path / "collected").touch()
         child = self._children.get(handle["key"])
-        if child and child.wait() in _ENDED_FROM_OUTSIDE and not job.result.exists():
-            raise InfrastructureFault(f"the job's process was ended by {signal.Signals(-child.returncode).name}")
+        if child and not job.result.exists() and (code := child.process.wait()) in _ENDED_FROM_OUTSIDE:
+            raise InfrastructureFault(f"the job's process was ended by {signal.Signals(-code).name}")
         return result
 
     async def cancel(self, handle: Handle) -> None:
@@ -111,7 +123,7 @@ class LocalProvider(Provider):
                 if is_locked(job.path / "lock"):
                     await asyncio.sleep(_WAIT_SECONDS)
         if child := self._children.pop(handle["key"], None):
-            child.wait()
+            child.process.poll()
         # Training that finished is kept until it is collected: the same job goes on from there.
         if (job.path / "collected").exists() or not (job.trained.exists() or job.result.exists()):
             shutil.rmtree(job.path, ignore_errors=True)

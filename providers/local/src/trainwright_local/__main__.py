@@ -1,12 +1,8 @@
-"""A job's process."""
+"""A runner's process."""
 
-import os
 import sys
-from pathlib import Path
 
-from trainwright import run_bundle
+from trainwright_local.runner import serve
 
 if __name__ == "__main__":
-    run_bundle(Path(sys.argv[1]))
-    sys.stdout.flush()
-    os._exit(0)  # Tearing torch down takes seconds, during which the device would stay taken.
+    serve(int(sys.argv[1]))
