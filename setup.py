@@ -26,6 +26,7 @@ EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},
     "ray": {"trainwright-ray": "providers/ray"},
     "prime-rl": {"trainwright-prime-rl": "plugins/prime-rl"},
+    "tinker": {"trainwright-tinker": "plugins/tinker"},
     "reasoning-gym": {"trainwright-reasoning-gym": "task_families/reasoning_gym"},
 }
 

@@ -8,8 +8,10 @@ wanted=$(find . -name pyproject.toml -not -path './.venv/*' -print0 | sort -z | 
 if [ "$wanted" != "$(cat .venv/installed 2>/dev/null)" ] || .venv/bin/pip show --quiet trainwright 2>/dev/null; then
     # `pip install .` leaves copies of the packages, and the tests must see the checkout.
     .venv/bin/pip uninstall --quiet --yes trainwright 2>/dev/null
-    .venv/bin/python -m pip install --quiet 'pip>=25.1'
-    .venv/bin/pip install --quiet --no-compile --group dev -r requirements-dev.txt
+    .venv/bin/pip install --quiet "$(grep -o 'uv==[0-9.]*' pyproject.toml)"
+    # uv is many times faster than pip, but only pip knows of a CPU build of torch that this machine may have.
+    .venv/bin/pip download --quiet --no-deps --dest .venv/wheels "$(grep -o 'torch==[0-9.]*' pyproject.toml)"
+    .venv/bin/uv pip install --quiet --python .venv --no-sources --find-links .venv/wheels --group dev -r requirements-dev.txt
     echo "$wanted" > .venv/installed
 fi
 unset PYTHONDONTWRITEBYTECODE # The tests start Python thousands of times.
