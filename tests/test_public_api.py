@@ -11,7 +11,7 @@ import click
 import pydantic
 
 import trainwright as tw
-from trainwright import fleet, testing
+from trainwright import evidence, fleet, testing
 from trainwright.cli.main import cli
 from trainwright.inputs.tables import flatten
 from trainwright.plugins import hookspecs
@@ -53,7 +53,9 @@ def commands(path, command):
 
 def surface():
     public = {name: getattr(tw, name) for name in tw.__all__}
-    for name, value in (public | {f"fleet.{name}": getattr(fleet, name) for name in fleet.__all__}).items():
+    for prefix, module in (("fleet", fleet), ("evidence", evidence)):
+        public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
+    for name, value in public.items():
         if inspect.isclass(value) and value.__module__.startswith("trainwright"):
             yield from members(name, value)
         else:

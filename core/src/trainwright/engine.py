@@ -18,6 +18,7 @@ from trainwright.episodes.workspace import BLANK, INSTRUCTIONS, Workspace, read_
 from trainwright.errors import InfrastructureFault, TrainwrightError
 from trainwright.fleet.provider import Fleet, at_home, pods_of
 from trainwright.jobs.bundle import Progress
+from trainwright.jobs.job import Job
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint, find_run
 from trainwright.outer.model_card import model_card
 from trainwright.outer.run import Run
@@ -245,6 +246,11 @@ class Engine:
     def _build(self, table: str) -> Any:
         plugin, config = chosen(table, self.settings, self.registry)
         return plugin(config)
+
+    async def _run_job(self, task: Task, job: Job, seed: int, author: str) -> Episode:
+        """For `evidence`, whose jobs have passed the probe before, or are made to learn nothing and could not pass."""
+        proceedings = self._begin(task, Profile(name=author, scripted=True), seed, None)
+        return await proceedings.by_hand(job.files, Verdict(job=job))
 
     def _trainer_of(self, checkpoint: Checkpoint) -> OuterTrainer:
         """As its run had it, but for the keys that a resumed run may change."""

@@ -10,7 +10,7 @@ from typing import NoReturn, TextIO
 
 import click
 
-from trainwright.cli import authoring, episodes, exporting, looking, spending, training
+from trainwright.cli import authoring, episodes, exporting, looking, spending, training, weighing
 from trainwright.cli.invocation import Interrupted, Invocation, shared_options
 from trainwright.cli.terminal import note
 from trainwright.errors import ConfigError, TrainwrightError
@@ -39,6 +39,7 @@ class _WithPlugins(click.Group):
         *(episodes.run, training.train, episodes.init, episodes.validate, episodes.submit),
         *(training.baselines, training.worker, training.setup, looking.plugins, looking.tasks, looking.runs),
         *(looking.show, spending.costs, spending.pods, spending.benchmark),
+        *(weighing.evaluate, weighing.compare, weighing.controls, weighing.noise, weighing.rescore),
         *(looking.doctor, looking.config, exporting.export, authoring.new),
     ],
 )

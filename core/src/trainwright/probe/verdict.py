@@ -38,7 +38,7 @@ def probe(files: Mapping[str, str], family: Family, task: Task, trainer: InnerTr
     written = job_file.JobFile(files.get(job_file.FILE, ""), task, trainer)
     if job_file.FILE in files:
         problems += written.problems
-    job = Job(files={**files, job_file.FILE: _canonical(written.settings)}, settings=written.settings)
+    job = frozen(files, written.settings)
     if trials.FILE in files:
         problems += asyncio.run(_try(job, written, family, task, unsafe=unsafe))
     return Verdict(problems=tuple(problems[:MAX_PROBLEMS])) if problems else Verdict(job=job)
@@ -66,6 +66,10 @@ async def _try(job: Job, written: job_file.JobFile, family: Family, task: Task, 
         message = f"{job.settings.max_turns} is too few: the rollouts of solve take {checks.unreachable} turns or more"
         problems.append(written.problem("cannot_learn", "max_turns", message))
     return problems
+
+
+def frozen(files: Mapping[str, str], settings: JobSettings) -> Job:
+    return Job(files={**files, job_file.FILE: _canonical(settings)}, settings=settings)
 
 
 def _canonical(settings: JobSettings) -> str:

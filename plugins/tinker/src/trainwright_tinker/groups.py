@@ -88,11 +88,11 @@ class Seat(EnvGroupBuilder):
 
     def __init__(self, next_group: Callable[[], LiveGroup]) -> None:
         self._next_group = next_group
-        self.group: LiveGroup | None = None
+        self.groups: list[LiveGroup] = []
 
     async def make_envs(self) -> Sequence[Env]:
-        self.group = self._next_group()
-        return self.group.bridges
+        self.groups.append(self._next_group())
+        return self.groups[-1].bridges
 
     async def compute_group_rewards(
         self, trajectory_group: list[Trajectory], env_group: Sequence[Env]
@@ -101,8 +101,8 @@ class Seat(EnvGroupBuilder):
         return [(episode.reward, {}) for episode in episodes if episode and episode.reward is not None]
 
     async def cleanup(self) -> None:
-        if self.group:
-            await self.group.close()
+        for group in self.groups:
+            await group.close()
 
 
 class Seats(RLDataset):

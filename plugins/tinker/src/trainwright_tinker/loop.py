@@ -15,6 +15,7 @@ from tinker_cookbook.utils import ml_log
 from trainwright import Engine, InfrastructureFault, OverBudget, Progress, Run, redact, together
 from trainwright_tinker.config import TinkerConfig
 from trainwright_tinker.groups import Seats
+from trainwright_tinker.policy import FAILURES
 from trainwright_tinker.schedule import Schedule
 from trainwright_tinker.service import TEMPERATURE, Service, connected, point_to
 
@@ -30,7 +31,7 @@ async def train(engine: Engine, config: TinkerConfig) -> None:
     async with connected(config) as service:
         try:
             await Loop(engine, config, service).run()
-        except tinker.TinkerError as error:
+        except FAILURES as error:
             raise InfrastructureFault(
                 redact(f"Tinker failed: {error}. Go on with: train --resume {engine.run.id}")
             ) from error
@@ -120,7 +121,7 @@ class Loop(ml_log.Logger):
         self._engine.on_progress("", progress)
 
     async def _score_held_out(self) -> None:
-        """Beside the training, one checkpoint after another. The cookbook's own evaluator skips those that it misses."""
+        """Beside the training, one checkpoint after another. The cookbook's evaluator skips those that it misses."""
         run, service = self._run, self._service
         while step := await self._to_score.get():
             if (groups := run.held_out_at(step)) and not self._schedule.ending:

@@ -45,15 +45,15 @@ class Schedule(RolloutStrategy):
         """Once it is set, no group starts, and it is raised when those under way have finished."""
 
     async def execute(self, env_group_builder: EnvGroupBuilder, policy: TokenCompleter) -> RolloutResult:
-        assert isinstance(seat := env_group_builder, Seat)
-        version = self.steps_done
+        assert isinstance(env_group_builder, Seat)
+        seat, version = env_group_builder, self.steps_done
         while True:
             if self.ending:
                 await asyncio.Future()
             while version != self.steps_done:
                 policy = await self._newest(version := self.steps_done)
             await seat.make_envs()
-            assert (group := seat.group)
+            group = seat.groups[-1]
             verdict = self._open[group] = asyncio.get_running_loop().create_future()
             await group.play(policy)
             self._changed.set()

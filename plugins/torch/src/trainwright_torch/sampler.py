@@ -95,7 +95,7 @@ class Sampler:
             ]
 
     def known(self, tree: Tree) -> Callable[[int], torch.Tensor] | None:
-        """The frozen projections' outputs at another tree's nodes, if all of them have been kept here. It gives them up."""
+        """Give up the frozen projections' outputs at another tree's nodes, if all of them have been kept here."""
         products, nodes = self._memory.products, self._tree.locate(tree)
         if products is None or nodes is None or max(nodes) >= self._computed:
             return None

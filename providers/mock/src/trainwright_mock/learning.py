@@ -20,6 +20,8 @@ def scores(bundle: Bundle) -> tuple[float, ...]:
 
 
 def trained_skill(skill: float, settings: JobSettings) -> float:
+    if not settings.learning_rate:
+        return skill
     decades = math.log10(settings.learning_rate / _BEST_RATE)
     practice = 1 - math.exp(-settings.steps * settings.batch_size / 300)
     aim = math.exp(-(decades**2) / 0.8 - (settings.temperature - 1) ** 2 / 0.5)
