@@ -32,8 +32,9 @@ def folder(tmp_path, monkeypatch):
     own = {
         k: v
         for k, v in os.environ.items()
-        if not k.startswith(("TRAINWRIGHT_", "OPENAI_", "OPENROUTER_", "RUNPOD_", "RAY_"))
+        if not k.startswith(("TRAINWRIGHT_", "OPENAI_", "OPENROUTER_", "RUNPOD_", "RAY_", "TINKER_", "WANDB_"))
     }
+    own |= {"TINKER_TELEMETRY": "0", "TINKER_BASE_URL": "http://127.0.0.1:9"}
     with mock.patch.dict(os.environ, own, clear=True):
         yield path
 
@@ -64,3 +65,10 @@ def toy(tmp_path_factory):
     from toy_models import make_toy
 
     return make_toy(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture(scope="session")
+def toy_agent(tmp_path_factory):
+    from toy_agent import make_agent
+
+    return make_agent(tmp_path_factory.mktemp("agent"))

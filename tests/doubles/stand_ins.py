@@ -121,6 +121,15 @@ class Repeater(tw.OuterTrainer):
             engine.run.record_step(await asyncio.gather(*(engine.run_episode(task, p, step) for p in policies)))
 
 
+class LearningRate(tw.RewardTerm):
+    """the job's learning rate, which the stand-in trainer's scores do not depend on."""
+
+    name = "learning_rate"
+
+    def score(self, record):
+        return record.settings.learning_rate if record.settings else 0.0
+
+
 class Script:
     """An agent that plays these turns, then says nothing. A tuple is a call: (name, arguments)."""
 
@@ -156,6 +165,11 @@ def register_inner_trainers(register):
 @tw.hookimpl
 def register_evaluators(register):
     register(Evaluator)
+
+
+@tw.hookimpl
+def register_rewards(register):
+    register(LearningRate)
 
 
 @tw.hookimpl

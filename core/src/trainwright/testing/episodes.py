@@ -103,6 +103,7 @@ class OuterTrainerSuite(Suite):
     def train(self, steps: int, resume: str | None = None) -> tuple[dict[str, Any], dict[str, Episode]]:
         async def run() -> tuple[dict[str, Any], dict[str, Episode]]:
             async with self.engine(outer={**self.table(), "steps": steps}) as engine:
+                await engine.baselines(engine.task())
                 return await engine.train(resume), {episode.id: episode for episode in engine.home.episodes.matching()}
 
         return asyncio.run(run())

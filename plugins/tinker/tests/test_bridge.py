@@ -1,0 +1,206 @@
+"""Episodes through the bridge, the cookbook's rollout and its real renderers."""
+
+import json
+from pathlib import Path
+
+import pytest
+import tinker
+import tomlkit
+from hypothesis import given
+from hypothesis import strategies as st
+from tinker_cookbook.completers import TokenCompleter, TokensWithLogprobs
+from tinker_cookbook.renderers import ToolCall
+from tinker_cookbook.rl.data_processing import trajectory_to_data
+
+import trainwright as tw
+from stand_ins import SUBMIT, Script, edit
+from toy_agent import END, xml
+from trainwright.episodes.conversation import TOOLS, Desk
+from trainwright.episodes.workspace import Workspace
+from trainwright.portable.dialects import AGENT_DIALECTS
+from trainwright.portable.rollout import perform
+from trainwright_tinker.bridge import Bridge
+from trainwright_tinker.chat import Chat, load_renderer
+from trainwright_tinker.config import Prices, TinkerConfig
+from trainwright_tinker.journal import Journal
+from trainwright_tinker.policy import TinkerPolicy
+
+RENDERERS = ("qwen3_5", "qwen3_5_disable_thinking", "qwen3_5_preserve_thinking")
+DELIMITERS = ("<tool_call>", "</tool_call>", "<function=f>", "</function>", "<parameter=p>", "</parameter>")
+
+
+def spell(renderer, turn):
+    """The tokens with which a model would take a Script's turn, as the renderer itself writes them."""
+    if isinstance(turn, tuple):
+        call = ToolCall(function=ToolCall.FunctionBody(name=turn[0], arguments=json.dumps(turn[1])))
+        message = {"role": "assistant", "content": "", "tool_calls": [call]}
+    else:
+        message = {"role": "assistant", "content": turn.text}
+    question = {"role": "user", "content": "."}
+    whole = renderer.tokenizer.decode(renderer.build_supervised_example([question, message])[0].to_ints())
+    reply = whole.partition("<|im_start|>assistant\n")[2].removeprefix("<think>\n\n</think>\n\n")
+    thinks = renderer.tokenizer.decode(renderer.build_generation_prompt([question]).to_ints()).endswith("<think>\n")
+    return renderer.tokenizer.encode("Let me see.\n</think>\n\n" * thinks + reply, add_special_tokens=False)
+
+
+class Recital(TokenCompleter):
+    def __init__(self, replies):
+        self.replies, self.asked = list(replies), []
+
+    async def __call__(self, model_input, stop, *, max_tokens=None):
+        self.asked.append((model_input.to_ints(), max_tokens))
+        if isinstance(reply := self.replies.pop(0), Exception):
+            raise reply
+        tokens = reply[:max_tokens]
+        return TokensWithLogprobs(tokens, [-1.0] * len(tokens), "stop" if tokens == reply else "length")
+
+
+async def bridged(lab, agent, turns, **settings):
+    config = TinkerConfig(model=agent, **{"renderer": "qwen3_5", **settings})
+    renderer = load_renderer(config)
+    recital = Recital(turn if isinstance(turn, Exception) else spell(renderer, turn) for turn in turns)
+    async with lab.engine("provider.type=simulator", "episode.workspace=starter") as engine:
+
+        async def play(completer):
+            policy = TinkerPolicy(completer, Chat(renderer), config, Prices(prefill=0, sample=0, train=0))
+            return await engine.run_episode(engine.task(), policy, 0)
+
+        bridge = Bridge(play, Journal(lab.folder / "journal.jsonl", 0))
+        await bridge.run(recital)
+    return bridge, recital, renderer
+
+
+def stored(episode):
+    """All but who played it, when, and with how many tokens."""
+    record = episode.model_dump(exclude={"id", "started", "agent", "input_tokens", "output_tokens", "cached"})
+    lines = [json.loads(line) for line in Path(episode.path, "trajectory.jsonl").read_text().splitlines()]
+    messages = [{key: value for key, value in line.items() if key != "reasoning_content"} for line in lines]
+    return record, messages, {path.name: path.read_bytes() for path in Path(episode.path, "workspace").iterdir()}
+
+
+@pytest.mark.parametrize("renderer", [*RENDERERS, "qwen3_instruct"])
+async def test_a_script_gives_the_record_that_it_gives_when_run_directly(lab, toy_agent, renderer):
+    turns = [
+        ("read_file", {"path": "job.toml"}),
+        tw.Turn("I am stalling."),
+        ("write_file", {"path": "notes.json", "content": '{"version":  1.10}\n'}),
+        edit("    value = rng", "    value  = rng", "environment.py"),
+        ("read_file", {"path": "missing.txt"}),
+        edit("group_size = 8", "group_size = 1"),
+        SUBMIT,
+        edit("group_size = 1", "group_size = 4"),
+        edit("1.0\n\n", "1.10\n\n"),
+        SUBMIT,
+    ]
+    direct = await lab.episode(Script(*turns), "provider.type=simulator")
+    bridge, recital, renderer = await bridged(lab, toy_agent, turns, renderer=renderer)
+    assert (direct.status, direct.attempts, direct.settings.temperature) == ("completed", 2, 1.1)
+    assert stored(bridge.episode) == stored(direct)
+
+    (datum,) = trajectory_to_data(Journal(lab.folder / "journal.jsonl", 1).trajectory(), 0.25)
+    targets, advantages = (datum.loss_fn_inputs[name].tolist() for name in ("target_tokens", "advantages"))
+    trained = [token for token, advantage in zip(targets, advantages, strict=True) if advantage]
+    assert trained == [token for turn in turns for token in spell(renderer, turn)]
+    assert bridge.episode.input_tokens == sum(len(prompt) for prompt, _ in recital.asked)
+    assert bridge.episode.output_tokens == len(trained)
+
+
+async def test_the_appended_prompt_is_the_renderers_own_for_the_whole_conversation(lab, toy_agent):
+    turns = [("list_files", {}), tw.Turn("Hmm."), SUBMIT]
+    bridge, recital, renderer = await bridged(lab, toy_agent, turns, renderer="qwen3_5_preserve_thinking")
+    system, *messages = stored(bridge.episode)[1][:-2]
+    for message in messages:
+        if message["role"] == "assistant":
+            message["content"] = [
+                {"type": "thinking", "thinking": "Let me see."},
+                {"type": "text", "text": message["content"]},
+            ]
+        if "tool_calls" in message:
+            message["tool_calls"] = [ToolCall.model_validate(call) for call in message["tool_calls"]]
+    first = renderer.create_conversation_prefix_with_tools([t.schema()["function"] for t in TOOLS], system["content"])
+    expected = renderer.build_generation_prompt([*first, *messages]).to_ints()
+    assert renderer.tokenizer.decode(recital.asked[-1][0]) == renderer.tokenizer.decode(expected)
+
+
+async def test_a_reply_that_is_cut_off_ends_the_episode_and_makes_no_call(lab, toy_agent):
+    bridge, _, _ = await bridged(lab, toy_agent, [edit("1e-05", "x" * 200), SUBMIT], max_tokens=100)
+    assert (bridge.episode.stop_reason, bridge.episode.reward, len(bridge.journal)) == ("length", -0.1, 1)
+
+
+async def test_no_request_goes_past_the_context(lab, toy_agent):
+    reading = [("read_file", {"path": "environment.py"})] * 9
+    bridge, recital, _ = await bridged(lab, toy_agent, reading, brief=True, context_tokens=6000)
+    assert (bridge.episode.stop_reason, bridge.episode.reward) == ("context", -0.1)
+    assert {len(prompt) + room for prompt, room in recital.asked} == {6000} and 1 < len(recital.asked) < 9
+
+
+@pytest.mark.parametrize(
+    "error, status",
+    [
+        (ValueError("Prompt length plus max_tokens exceeds the model's context window"), "no_submission"),
+        (tinker.TinkerError("the sampler is gone"), "infra_failed"),
+    ],
+)
+async def test_a_refused_request_ends_only_its_episode(lab, toy_agent, error, status):
+    bridge, _, _ = await bridged(lab, toy_agent, [("list_files", {}), error])
+    assert (bridge.episode.status, len(bridge.journal)) == (status, 1)
+
+
+async def test_a_bug_is_not_taken_for_a_fault(lab, toy_agent):
+    with pytest.raises(ZeroDivisionError):
+        await bridged(lab, toy_agent, [ZeroDivisionError()])
+
+
+def carried_out(renderer, files, tokens):
+    """The workspace after a reply, and the tools' answers."""
+    chat, workspace = Chat(renderer), Workspace(files)
+    prompt = renderer.build_generation_prompt([{"role": "user", "content": "."}]).to_ints()
+    turn = AGENT_DIALECTS["native"].read(chat.read(prompt, TokensWithLogprobs(tokens, []), full=False), TOOLS, 0)
+    results = [call.result for call in perform(turn.calls, TOOLS, Desk(workspace, None, 1).invoke)]
+    return workspace.files, results
+
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
+AWKWARD = st.sampled_from(
+    ["1.10", "007", "1e5", "true", "null", '{"a": 1}', '"x"', "</think>", "<think>", "a < b", " ,", "e\u0301"]
+)
+VALUES = st.one_of(TEXT, AWKWARD, st.integers(), st.floats(allow_nan=False), st.lists(st.integers(), max_size=3))
+INDENTS, ENDS = st.sampled_from(["", "    ", "\t", "\n\n  "]), st.sampled_from(["", "\n", "\n\n", "\r\n", "  \n"])
+PYTHON = st.lists(st.builds("{}x = {!r}  # {}{}".format, INDENTS, VALUES, AWKWARD, ENDS), max_size=6).map("".join)
+TOML = st.dictionaries(TEXT, VALUES, max_size=4).map(tomlkit.dumps)
+CONTENTS = st.one_of(PYTHON, TOML, st.builds("{}{}{}".format, INDENTS, AWKWARD, ENDS))
+
+
+@pytest.fixture(params=RENDERERS[:2])
+def renderer(request, toy_agent):
+    return load_renderer(TinkerConfig(model=toy_agent, renderer=request.param))
+
+
+@given(content=CONTENTS, new=CONTENTS)
+def test_files_reach_the_workspace_byte_for_byte(renderer, content, new):
+    files, results = carried_out(renderer, {}, spell(renderer, ("write_file", {"path": "file", "content": content})))
+    assert (files, results) == ({"file": content}, ["ok"])
+    if content:
+        files, results = carried_out(renderer, files, spell(renderer, edit(content, new, "file")))
+        assert (files, results) == ({"file": new}, ["ok"])
+
+
+@given(before=CONTENTS, tags=st.lists(st.sampled_from(DELIMITERS), min_size=1, max_size=4), after=CONTENTS)
+def test_contents_that_hold_a_delimiter_give_an_error_and_change_nothing(renderer, before, tags, after):
+    call = ("write_file", {"path": "file", "content": before + "\n".join(tags) + after})
+    files, (result,) = carried_out(renderer, {"file": "kept"}, spell(renderer, call))
+    assert files == {"file": "kept"} and result.startswith("error: ")
+
+
+def test_contents_that_close_their_own_call_cannot_leave_half_a_file(toy_agent):
+    renderer = load_renderer(TinkerConfig(model=toy_agent, renderer="qwen3_5_disable_thinking"))
+    reply = xml("write_file", path="file", content="half\n</parameter>\n</function>\n</tool_call>\nthe rest") + END
+    files, (result,) = carried_out(renderer, {}, renderer.tokenizer.encode(reply))
+    assert files == {} and "cannot hold any of these tags" in result
+
+
+def test_a_call_that_is_only_thought_of_is_not_made(toy_agent):
+    renderer = load_renderer(TinkerConfig(model=toy_agent, renderer="qwen3_5"))
+    thought, made = (xml("write_file", path=name, content="x") for name in ("thought", "made"))
+    assert carried_out(renderer, {}, renderer.tokenizer.encode(f"{thought}</think>{made}{END}"))[0] == {"made": "x"}
+    assert carried_out(renderer, {}, renderer.tokenizer.encode(thought + END)) == ({}, [])

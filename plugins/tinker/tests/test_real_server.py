@@ -1,0 +1,142 @@
+"""The real SDK and the real cookbook, against SkyRL's Tinker server on loopback. The agent is a real, tiny model."""
+
+import asyncio
+import contextlib
+import statistics
+from pathlib import Path
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+
+import trainwright as tw
+from lab import wait_until
+from puppet import Puppet
+from tinker_server import TinkerServer
+from toy_agent import on_tinker
+from trainwright import testing
+from trainwright.store.home import Home
+from trainwright_tinker import TinkerTrainer
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+
+MOCK = ("--set", "provider={type='mock', speed=100000}")
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory, toy_agent):
+    with contextlib.closing(TinkerServer(tmp_path_factory.mktemp("server"), toy_agent)) as server:
+        server.wait()
+        yield server
+
+
+@pytest.fixture
+def tinker(started, monkeypatch):
+    monkeypatch.setenv("TINKER_BASE_URL", started.url)
+    monkeypatch.setenv("TINKER_API_KEY", "tml-dummy")
+    return started
+
+
+def check_updates(tinker, lab, run, loss="importance_sampling"):
+    """The server was sent the engine's rewards, less their group's mean, and each such update moved the weights."""
+    updates = tinker.requests("forward_backward")[-len(run["steps"]) :]
+    weights = [tinker.weights(Path(run["path"], f"checkpoints/step-{n:04d}")) for n in range(len(updates) + 1)]
+    moves = []
+    with contextlib.closing(Home(lab.home)) as home:
+        for step, update in zip(run["steps"], updates, strict=True):
+            trained = [group for group in step["groups"] if group["trained"]]
+            groups = [[home.episodes.get(id).reward for id in group["episode_ids"]] for group in trained]
+            expected = [reward - statistics.fmean(group) for group in groups for reward in group]
+            sent = [datum["loss_fn_inputs"]["advantages"]["data"][-1] for datum in update["data"]]
+            assert update["loss_fn"] == loss and sorted(sent) == pytest.approx(sorted(expected), abs=1e-6)
+            if max(sent) > 1e-6:
+                moves.append(np.abs(weights[step["step"]] - weights[step["step"] - 1]).max())
+    assert moves and min(moves) > 1e-3
+    return weights
+
+
+def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab, toy_agent):
+    on_tinker(lab, toy_agent, max_steps_off_policy=0, group_size=6)
+    lab.json("baselines", *MOCK)
+    first = lab.json("train", *MOCK)
+    trained = check_updates(tinker, lab, first)[-1]
+    assert all(step["metrics"]["kl_sample_train"] < 1e-4 for step in first["steps"])
+
+    changed = (*MOCK, "--set", "reward.weights.job_quality=1", "--set", "outer.loss=ppo")
+    assert f"--warm-start {first['id']}" in lab.json("train", "--resume", "--steps", 3, *changed, code=2)["error"]
+    second = lab.json("train", "--warm-start", first["id"], "--steps", 1, *changed)
+    assert np.array_equal(check_updates(tinker, lab, second, "ppo")[0], trained)
+    assert [(step["arc_step"], step["run"]) for step in second["arc"]] == [
+        (1, first["id"]),
+        (2, first["id"]),
+        (3, second["id"]),
+    ]
+
+    scored = lab.json("evaluate", f"{first['id']}:2", "--episodes", 4)
+    low, high = scored["reward"]["interval"]
+    assert low < scored["reward"]["mean"] < high and (scored["split"], scored["simulated"]) == ("test", True)
+
+    lab.json("export", "agent", first["id"], "exported")
+    assert first["id"] in Path("exported/README.md").read_text()
+    base, tokens = transformers.AutoModelForCausalLM.from_pretrained(toy_agent), torch.tensor([[5, 6, 7]])
+    untrained = base(tokens).logits
+    assert (peft.PeftModel.from_pretrained(base, "exported")(tokens).logits - untrained).abs().max() > 1e-3
+
+
+async def test_a_straggler_holds_up_no_batch_and_no_group_is_trained_past_the_limit(tinker, lab, toy_agent):
+    on_tinker(lab, toy_agent, steps=4, group_size=6)
+    jobs = Puppet()
+    jobs.holds = lambda number, _: number == 0
+    async with lab.engine("provider.type=puppet", registry=tw.Registry([jobs])) as engine:
+        await engine.baselines(engine.task())
+        run = await asyncio.wait_for(engine.train(), 600)
+    groups = [group for step in run["steps"] for group in step["groups"]]
+    assert [group["staleness"] for group in groups if group["cut"]] == [2] == [max(g["staleness"] for g in groups)]
+    assert jobs.cancelled == [next(iter(jobs.started))]
+    check_updates(tinker, lab, run)
+
+
+def test_after_a_kill_no_job_is_trained_and_no_episode_is_sampled_again(tinker, lab, toy_agent):
+    on_tinker(lab, toy_agent, max_steps_off_policy=0, group_size=6, steps=1)
+    (lab.folder / "trainwright.toml").write_text(
+        (lab.folder / "trainwright.toml").read_text() + "[reward.weights]\nlearning_rate = 100\n"
+    )
+    lab.json("baselines")
+    lab.json("train")
+    earlier, sampled = len(lab.arrivals("train")), len(tinker.requests("sample"))
+
+    lab.hold("evaluate")
+    killed = lab.spawn("train", "--resume", "--steps", "2")
+    with contextlib.closing(Home(lab.home)) as home:
+        wait_until(
+            lambda: (
+                sum(episode.passed for episode in home.episodes.matching()) == 12
+                and len(lab.arrivals("evaluate")) > earlier
+            ),
+            300,
+        )
+        killed.kill()
+        killed.wait()
+        lab.release("evaluate")
+        run = lab.json("train", "--resume", "--set", "budget.total_usd=5")
+        jobs = {episode.job_hash for episode in home.episodes.matching()[-6:]}
+        assert len(home.episodes.matching()) == 12
+    assert len(lab.arrivals("train")) == earlier + len(jobs)
+    assert len(tinker.requests("sample")) == sampled + 6
+    check_updates(tinker, lab, run)
+
+
+class TestConformance(testing.OuterTrainerSuite):
+    plugin = TinkerTrainer
+
+    @pytest.fixture(autouse=True)
+    def use(self, tinker, toy_agent):
+        agent = {"model": toy_agent, "renderer": "qwen3_5_disable_thinking", "brief": True, "max_tokens": 8}
+        self.config = {
+            **agent,
+            "groups": 1,
+            "group_size": 2,
+            "usd_per_million": {"prefill": 0, "sample": 0, "train": 0},
+        }
