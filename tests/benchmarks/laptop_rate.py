@@ -15,7 +15,13 @@ CONFIG = Path(__file__).parents[2] / "docs/examples/laptop.toml"
 async def main(home, rates):
     start = []
     for rate in rates:
-        overrides = [f"home={home}", "provider={type='mock', speed=1000000}", f"outer.learning_rate={rate}", *start]
+        overrides = [
+            f"home={home}",
+            "provider={type='mock', speed=1000000}",
+            f"outer.learning_rate={rate}",
+            "outer.steps=8",
+            *start,
+        ]
         async with tw.Engine(tw.load_settings(CONFIG, overrides)) as engine:
             run = await engine.train()
         start = start or [f"outer.start_from={run['id']}:0"]

@@ -55,6 +55,7 @@ class TinkerServer:
             *("--database-url", f"sqlite:///{folder}/t.db", "--checkpoints-base", folder / "checkpoints"),
         ]
         quiet = {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1", "OTEL_SDK_DISABLED": "true", "PYTHONSAFEPATH": "1"}
+        quiet["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Compiling takes far longer than running.
         with (folder / "server.log").open("wb") as log:
             self._process = subprocess.Popen(
                 list(map(str, command)), stdout=log, stderr=log, env=os.environ | quiet, start_new_session=True

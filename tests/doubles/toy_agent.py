@@ -1,6 +1,6 @@
 """A real two-layer Llama whose weights are set so that it behaves like an agent, with a tokenizer of its own.
 
-Whole tool calls are single tokens. Its reply is one of the edits and then a submission, each edit as likely as the next.
+Whole tool calls are single tokens. Its reply is one of the edits, all about as likely, and then a submission.
 """
 
 import json
@@ -38,7 +38,7 @@ def make_agent(folder):
     for kind, tokens in ((1, edits), (2, [submission])):
         embedding[tokens] = np.eye(_WIDTH)[kind]
     head[edits, 0] = head[submission, 1] = head[end, 2] = 5
-    head[edits, 3:] = rng.normal(0, 0.5, (len(edits), _WIDTH - 3))
+    head[edits, 3:] = rng.normal(0, 0.1, (len(edits), _WIDTH - 3))
     weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(_WIDTH)}
     for layer in (f"model.layers.{number}" for number in range(2)):
         weights |= {f"{layer}.{name}_layernorm": np.ones(_WIDTH) for name in ("input", "post_attention")}
@@ -79,7 +79,7 @@ def on_tinker(lab, agent, **changes):
         "groups": 1,
         "group_size": 3,
         "max_tokens": 8,
-        "learning_rate": 0.01,
+        "learning_rate": 0.001,
         "steps": 2,
         **changes,
     }

@@ -53,16 +53,17 @@ def check_updates(tinker, lab, run, loss="importance_sampling"):
             assert update["loss_fn"] == loss and sorted(sent) == pytest.approx(sorted(expected), abs=1e-6)
             if max(sent) > 1e-6:
                 moves.append(np.abs(weights[step["step"]] - weights[step["step"] - 1]).max())
-    assert moves and min(moves) > 1e-3
+    assert moves and min(moves) > 1e-4  # A tenth of the learning rate.
     return weights
 
 
-def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab, toy_agent):
+def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab, toy_agent, caplog):
     on_tinker(lab, toy_agent, max_steps_off_policy=0, group_size=6)
     lab.json("baselines", *MOCK)
     first = lab.json("train", *MOCK)
     trained = check_updates(tinker, lab, first)[-1]
     assert all(step["metrics"]["kl_sample_train"] < 1e-4 for step in first["steps"])
+    assert "called from async context" not in caplog.text
 
     changed = (*MOCK, "--set", "reward.weights.job_quality=1", "--set", "outer.loss=ppo")
     assert f"--warm-start {first['id']}" in lab.json("train", "--resume", "--steps", 3, *changed, code=2)["error"]

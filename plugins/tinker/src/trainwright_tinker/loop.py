@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from typing import Any
+from typing import Any, cast
 
 import tinker
 from tinker_cookbook import checkpoint_utils
@@ -13,6 +13,7 @@ from tinker_cookbook.tokenizer_utils import get_tokenizer
 from tinker_cookbook.utils import ml_log
 
 from trainwright import Engine, InfrastructureFault, OverBudget, Progress, Run, redact, together
+from trainwright_tinker.blocking import Unblocking
 from trainwright_tinker.config import TinkerConfig
 from trainwright_tinker.groups import Seats
 from trainwright_tinker.policy import FAILURES
@@ -98,7 +99,7 @@ class Loop(ml_log.Logger):
             end_batch=run.total_steps,
             num_batches=run.total_steps,
             config=settings,
-            training_client=learner,
+            training_client=cast(tinker.TrainingClient, Unblocking(learner)),
             kl_reference_client=None,
             evaluators=[],
             dataset=Seats(self._schedule.next_group, config.groups, run.total_steps),

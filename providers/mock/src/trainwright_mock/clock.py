@@ -35,10 +35,15 @@ class SimulatedClock(fleet.Clock):
     async def sleep(self, seconds: float) -> None:
         waking: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._now = self.now()
-        if not self._driver or self._driver.done():
+        if not self._driver or self._driver.done() or self._driver.cancelling():
             self._sleepers, self._driver = [], asyncio.create_task(self._drive())
         heapq.heappush(self._sleepers, (self._now + seconds, next(self._numbers), waking))
         await waking
+
+    async def rest(self) -> None:
+        """If nobody sleeps on it, stop waiting for the last waking's time to pass."""
+        if self._driver and all(waking.done() for *_, waking in self._sleepers) and self._driver.cancel():
+            await asyncio.wait([self._driver])
 
     async def _drive(self) -> None:
         ahead, checked = 0.0, time.monotonic()

@@ -26,6 +26,8 @@ CREATE INDEX IF NOT EXISTS by_end ON pods (MIN(dies, forgotten));
 class MockCloud(fleet.PodBackend):
     """A pod ends when it `dies`, by deletion or by chance, or when its watchdog takes it as `forgotten`."""
 
+    clock: SimulatedClock
+
     def __init__(self, config: MockConfig, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.config, self.db = config, sqlite3.connect(folder / "cloud.db", timeout=60, isolation_level=None)
@@ -33,6 +35,9 @@ class MockCloud(fleet.PodBackend):
         self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {_TABLES}")
         self.clock = SimulatedClock(self.db, config.speed)
         self._luck = random.Random(derive_seed(config.seed, self._made()))
+
+    async def close(self) -> None:
+        await self.clock.rest()
 
     async def offers(self, rungs: Sequence[fleet.Rung]) -> Sequence[fleet.Offer]:
         self._admit()
