@@ -3,6 +3,8 @@
 import torch
 import transformers
 
+from stand_ins import edit
+
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Like Qwen3's, it gives the last turn a thinking block that it leaves out of earlier ones.
@@ -13,9 +15,21 @@ TOOL_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
 )
+# A toy model never gets an answer right, so these edits make its rubric also pay for something that it can change.
+PAID_FOR_BREVITY = [
+    edit(
+        "RUBRIC = [correct, progress]",
+        "def short(task, rollout):\n    return -len(rollout.messages[-1]['content']) / 1000\n"
+        "RUBRIC = [correct, progress, short]",
+        "environment.py",
+    ),
+    edit("1e-05", "0.01"),
+    edit("steps = 8", "steps = 30"),
+    edit("batch_size = 32", "batch_size = 64"),
+]
 
 
-def make_toy(folder, architecture="llama", template=None, **changes):
+def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bfloat16, **changes):
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
     tokenizer.chat_template = template or tokenizer.chat_template
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
@@ -25,6 +39,10 @@ def make_toy(folder, architecture="llama", template=None, **changes):
         architecture, initializer_range=0.2, **shape, **heads, **tokens, **changes
     )
     torch.manual_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias") or "norm" in name:  # They begin as the identity.
+            parameter.data += 0.1 * torch.randn_like(parameter)
+    network.to(saved_as).float().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

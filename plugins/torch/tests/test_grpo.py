@@ -1,6 +1,5 @@
 """The tree-based sampler and trainer, held to plain transformers."""
 
-import asyncio
 import copy
 import random
 
@@ -10,61 +9,30 @@ import torch
 import transformers
 
 import trainwright as tw
+from learners import CPU, both_gradients, learner_of, plain, plain_logprobs, talk
 from toy_models import SMOL, TOOL_TEMPLATE, make_toy
 from trainwright.jobs.prime_rl import options_in_force
 from trainwright_torch import TorchEvaluator
-from trainwright_torch.config import Runtime
 from trainwright_torch.grpo import group_samples, grpo_step, logprobs, samples_of
 from trainwright_torch.learner import Learner
 from trainwright_torch.optimizing import learning_rate, make_optimizer
 from trainwright_torch.policy import SampledPolicy
+from trainwright_torch.projection import Projection
 from trainwright_torch.sampler import Diverged, Request, Sampler
-
-CPU = Runtime(device="cpu")
 
 
 def in_force(options):
     return options_in_force(tw.JobSettings(base_model="m", learning_rate=1, prime_rl=options), tw.Limits())
 
 
-def learner_of(name, *, trained=True):
-    learner = Learner(tw.Model(name=name, dialect="compact"), CPU)
-    learner.add_adapter(4, 8, seed=0)
-    if trained:  # A new adapter is the identity, which would hide a path that ignores it.
-        for parameter in learner.parameters():
-            parameter.data.normal_(std=0.02)
-    return learner
-
-
-def plain(learner):
-    network = copy.deepcopy(learner.network)
-    network.set_attn_implementation("eager")
-    return network
-
-
-def plain_logprobs(network, sample, temperature):
-    scores = torch.log_softmax(network(torch.tensor([sample.tokens])).logits[0] / temperature, -1)
-    return torch.stack([scores[position - 1, sample.tokens[position]] for position in sample.own])
-
-
-async def talk(learner, count=4, temperature=0.8, tools=(), sampler=None):
-    """Conversations of three turns, which share their start and then part."""
-    sampler = sampler or Sampler(learner)
-
-    async def one(seed):
-        policy = SampledPolicy(sampler, temperature=temperature, max_tokens=3 + seed % 3, context=512, seed=seed)
-        messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": f"Count to {seed % 2}."}]
-        for number in range(3):
-            turn = await policy.act(messages, tools)
-            messages += [{"role": "assistant", "content": turn.text}, {"role": "user", "content": f"Result {number}"}]
-        return policy.transcript.turns
-
-    return await asyncio.gather(*map(one, range(count)))
-
-
-@pytest.fixture(params=["llama", "qwen3", "SmolLM2"])
+@pytest.fixture(params=["llama", "qwen3", "qwen2", "mistral", "SmolLM2"])
 def learner(request, toy, tmp_path):
-    return learner_of({"llama": toy, "SmolLM2": SMOL}.get(request.param) or make_toy(tmp_path / "qwen", "qwen3"))
+    """Qwen3's weights are too fine to pack, Qwen2 has biases, and Mistral runs through transformers' own layers."""
+    saved_as = torch.float32 if request.param == "qwen3" else torch.bfloat16
+    known = {"llama": toy, "SmolLM2": SMOL}.get(request.param)
+    learner = learner_of(known or make_toy(tmp_path / "toy", request.param, saved_as=saved_as))
+    assert (learner.stack is None) == (request.param == "mistral")
+    return learner
 
 
 async def test_the_trainers_log_probabilities_match_the_samplers_and_plain_transformers(learner):
@@ -78,7 +46,8 @@ async def test_the_trainers_log_probabilities_match_the_samplers_and_plain_trans
 
 
 @pytest.mark.parametrize("better", [0, 1])
-async def test_a_step_raises_the_log_probability_of_the_better_episode(learner, better):
+async def test_a_step_raises_the_log_probability_of_the_better_episode(toy, better):
+    learner = learner_of(toy)
     episodes = await talk(learner, 2)
     samples = group_samples([(turns, 0.9 if index == better else 0.6) for index, turns in enumerate(episodes)])
     grpo_step(learner, torch.optim.AdamW(learner.parameters(), lr=1e-4), samples, 0.8, 1.0)
@@ -89,19 +58,32 @@ async def test_a_step_raises_the_log_probability_of_the_better_episode(learner, 
     assert change[better] > 0.01 and change[1 - better] < -0.01
 
 
-@pytest.mark.parametrize("nodes_a_pass", [1024, 70])
-async def test_the_gradient_is_that_of_a_plain_loss_on_the_models_own_tokens(toy, nodes_a_pass):
-    learner = learner_of(toy)
+async def test_the_gradient_is_that_of_a_plain_loss_on_the_models_own_tokens(learner):
+    torch.testing.assert_close(*await both_gradients(learner, reuse=True), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("nodes_a_pass, reuse, products", [(1024, True, 0), (1024, False, 8), (70, True, 16)])
+async def test_training_multiplies_only_what_sampling_has_not_kept(toy, monkeypatch, nodes_a_pass, reuse, products):
+    learner, multiplied, call = learner_of(toy), [], Projection.__call__
     learner.nodes_a_pass = nodes_a_pass
-    episodes = await talk(learner)
-    samples = group_samples(list(zip([*episodes, episodes[0]], [1.0, 0.0, 0.5, 0.2, 1.0], strict=True)))
-    assert [samples[0].tokens[i] for i in samples[0].own] == [t for turn in episodes[0] for t in turn.sampled_ids]
-    network = plain(learner)
-    loss = -sum(sample.advantage * plain_logprobs(network, sample, 0.8).sum() for sample in samples)
-    (loss / sum(len(sample.own) for sample in samples)).backward()
-    grpo_step(learner, torch.optim.SGD(learner.parameters(), lr=0), samples, 0.8, max_norm=1e9)
-    expected = [parameter.grad for parameter in network.parameters() if parameter.requires_grad]
-    torch.testing.assert_close([parameter.grad for parameter in learner.parameters()], expected, atol=1e-5, rtol=1e-3)
+
+    def counted(projection, rows, known=None):
+        multiplied.append(torch.is_grad_enabled() and known is None and projection is not learner.stack.head)
+        return call(projection, rows, known)
+
+    monkeypatch.setattr(Projection, "__call__", counted)
+    torch.testing.assert_close(*await both_gradients(learner, reuse=reuse), atol=1e-5, rtol=1e-3)
+    assert sum(multiplied) >= products and bool(sum(multiplied)) == bool(products)
+
+
+async def test_an_adapter_of_another_shape_runs_through_peft(toy, folder):
+    config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+    peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(toy), config).save_pretrained(folder)
+    learner = Learner(tw.Model(name=toy, dialect="compact"), CPU)
+    learner.load_adapter(folder, trainable=True)
+    torch.testing.assert_close(*await both_gradients(learner, reuse=True), atol=1e-5, rtol=1e-3)
+    learner.drop_adapter()
+    assert learner.stack and not learner.parameters()
 
 
 async def test_equal_rewards_change_nothing(toy):

@@ -4,20 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import peft
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file
 
 import trainwright as tw
 from stand_ins import SUBMIT, Script, edit
-
-# A toy model never gets an answer right, so its rubric also pays for something that it can change.
-SHORT = edit(
-    "RUBRIC = [correct, progress]",
-    "def short(task, rollout):\n    return -len(rollout.messages[-1]['content']) / 1000\n"
-    "RUBRIC = [correct, progress, short]",
-    "environment.py",
-)
+from toy_models import PAID_FOR_BREVITY
+from trainwright import evidence
 
 
 def weights(folder):
@@ -30,9 +26,8 @@ async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
     (lab.folder / "task.toml").write_text(
         f"family = 'calc_chain'\neval_items = 4\nmodels = [{toy!r}]\n[limits]\nmax_tokens = 4"
     )
-    tuning = [edit("1e-05", "0.01"), edit("steps = 8", "steps = 30"), edit("batch_size = 32", "batch_size = 64")]
     rank = edit("[rubric]", "[prime_rl.trainer.model.lora]\nrank = 2\n[rubric]")
-    episode = await lab.episode(Script(SHORT, *tuning, rank, SUBMIT), "inner.type=torch", "evaluator.type=torch")
+    episode = await lab.episode(Script(*PAID_FOR_BREVITY, rank, SUBMIT), "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert (episode.settings.learning_rate, episode.settings.steps, episode.settings.batch_size) == (0.01, 30, 64)
     metrics = [json.loads(line) for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
@@ -40,6 +35,20 @@ async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
     assert sum(rewards[-5:]) > sum(rewards[:5])
     assert max(step["logprob_gap"] for step in metrics) < 1e-3
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2
+
+
+async def test_a_warm_runner_loads_the_model_once_and_trains_as_a_new_one_does(lab, toy):
+    limits = "[limits]\nmax_tokens = 4\nmax_steps = 2"
+    (lab.folder / "task.toml").write_text(f"family = 'calc_chain'\neval_items = 4\nmodels = [{toy!r}]\n{limits}")
+    adapters = []
+    for home, seeds in (("first", [1, 0]), ("second", [0])):
+        async with lab.engine(f"home={home}", "inner.type=torch", "evaluator.type=torch") as engine:
+            for seed in seeds:
+                episode = await engine.run_episode(engine.task(), Script(*PAID_FOR_BREVITY[:2], SUBMIT), seed)
+                assert "loading the weights" not in Path(episode.path, "job.log").read_text()
+        assert sum(log.read_text().count("loading the weights") for log in Path(home).glob("jobs/*/job.log")) == 1
+        adapters.append(weights(Path(episode.path, "adapter")))
+    assert torch.equal(*adapters)
 
 
 @pytest.fixture
@@ -95,3 +104,24 @@ async def test_held_out_tasks_are_scored_but_never_trained_on(train):
     assert with_held_out["steps"][0]["held_out_reward"] > 0
     final = [weights(Path(run["path"], "checkpoints/step-0001")) for run in (plain, with_held_out)]
     torch.testing.assert_close(*final, atol=1e-5, rtol=0)
+
+
+async def test_a_warm_start_begins_at_the_checkpoint_which_can_be_played_and_exported(train, lab, toy):
+    first = await train(2)
+    second = await train(1, f"outer.start_from={first['id']}:1", "reward.weights.validation=1")
+    assert [(step["run"], step["step"]) for step in second["arc"]] == [(first["id"], 1), (second["id"], 1)]
+    start = weights(Path(first["path"], "checkpoints/step-0001"))
+    assert torch.equal(weights(Path(second["path"], "checkpoints/step-0000")), start)
+    with pytest.raises(tw.ConfigError, match="outer.lora_rank, which is 8"):
+        await train(1, "outer.start_from=latest", "outer.lora_rank=4")
+
+    async with lab.engine("provider.type=simulator") as engine:
+        checkpoint = engine.checkpoint(f"{first['path']}/checkpoints/step-0001")
+        await engine.export_agent(checkpoint, Path("exported"))
+        scored = await evidence.evaluate(engine, checkpoint, [engine.task()], episodes=2)
+        assert scored == await evidence.evaluate(engine, checkpoint.name, [engine.task()], episodes=2)
+    assert (scored["reward"]["mean"], scored["post"]["mean"]) == (-0.1, None)
+    assert torch.equal(weights("exported"), start)
+    assert peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained(toy), "exported")
+    card = Path("exported/README.md").read_text()
+    assert "rewards were simulated" in card and "agent.dialect=compact" in card and "\n| 2 |" not in card

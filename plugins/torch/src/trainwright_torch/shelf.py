@@ -24,6 +24,7 @@ def borrowed(model: Model, runtime: Runtime) -> Iterator[Learner]:
         for key in list(_idle)[: max(0, len(_idle) + 1 - _KEPT)]:
             del _idle[key]
             gc.collect()
+        print(f"loading the weights of {model.name}", flush=True)
         learner = Learner(model, runtime)
     yield learner
     learner.drop_adapter()
