@@ -60,6 +60,7 @@ def count_and_wait(stage):
 
 class Trainer(tw.InnerTrainer):
     name = "stand_in"
+    stays_warm = "STAND_IN_WARM" in os.environ
 
     def prepare(self, model):
         count_and_wait("prepare")
@@ -75,6 +76,7 @@ class Trainer(tw.InnerTrainer):
 
 class Evaluator(tw.Evaluator):
     name = "stand_in"
+    stays_warm = Trainer.stays_warm
 
     @contextlib.asynccontextmanager
     async def serve(self, model, adapter, limits):

@@ -112,7 +112,7 @@ async def test_a_warm_start_begins_at_the_checkpoint_which_can_be_played_and_exp
     assert [(step["run"], step["step"]) for step in second["arc"]] == [(first["id"], 1), (second["id"], 1)]
     start = weights(Path(first["path"], "checkpoints/step-0001"))
     assert torch.equal(weights(Path(second["path"], "checkpoints/step-0000")), start)
-    with pytest.raises(tw.ConfigError, match="outer.lora_rank, which is 8"):
+    with pytest.raises(tw.ConfigError, match=r"outer\.lora_rank, which is 8"):
         await train(1, "outer.start_from=latest", "outer.lora_rank=4")
 
     async with lab.engine("provider.type=simulator") as engine:

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+from pathlib import Path
 
 import psutil
 import pytest
 
-from lab import TASK
+from lab import TASK, alive, wait_until
 from stand_ins import SUBMIT, Script, Trainer
 from trainwright import testing
 from trainwright_local import LocalProvider
@@ -77,3 +78,44 @@ async def test_too_few_gpus_are_found_before_the_agent_is_called(lab, two_gpus, 
 def test_cuda_visible_devices_is_respected(two_gpus, monkeypatch, visible, names):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [slot.gpu for slot in gpu_slots()] == names
+
+
+@pytest.fixture
+def warm(monkeypatch):
+    monkeypatch.setenv("STAND_IN_WARM", "1")
+
+
+async def runners(lab, count, *overrides):
+    """The process that trained each of these jobs, once all have gone."""
+    async with lab.engine(*overrides) as engine:
+        episodes = [await engine.run_episode(engine.task(), Script(SUBMIT), seed) for seed in range(count)]
+    for episode in episodes:
+        assert Path(episode.path, "job.log").read_text().count("training\n") == 1
+    wait_until(lambda: not any(psutil.pid_exists(pid) and alive(psutil.Process(pid)) for pid in lab.arrivals("train")))
+    return lab.arrivals("train")
+
+
+async def test_a_runner_goes_on_to_the_next_job_unless_its_last_one_failed(lab, warm):
+    lab.fail("train", "none", "nan")
+    first, second, third, fourth = await runners(lab, 4)
+    assert lab.arrivals("baseline") == [first] and first == second != third == fourth
+
+
+async def test_a_runner_is_kept_only_for_plugins_that_allow_it(lab):
+    assert len(set(await runners(lab, 2))) == 2
+
+
+async def test_keeping_it_can_be_switched_off(lab, warm):
+    assert len(set(await runners(lab, 2, "provider.warm=false"))) == 2
+
+
+async def test_a_runner_that_died_while_idle_costs_no_attempt(lab, warm):
+    async with lab.engine() as engine:
+        await engine.baselines(engine.task())
+        (idle := psutil.Process(*lab.arrivals("baseline"))).kill()
+        wait_until(lambda: not alive(idle))
+        episode = await engine.run_episode(engine.task(), Script(SUBMIT), 0)
+        assert (episode.status, [entry["kind"] for entry in engine.home.ledger.entries()].count("job")) == (
+            "completed",
+            1,
+        )

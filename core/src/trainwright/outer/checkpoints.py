@@ -36,10 +36,10 @@ def find_run(runs: Runs, part: str) -> str:
 
 def find_checkpoint(runs: Runs, name: str) -> Checkpoint:
     """By `RUN:STEP`, by `RUN` for its last step, or by the checkpoint's path."""
-    if (path := Path(name).expanduser()).exists() and len(path.resolve().parts) > len(runs.folder.parts) + 1:
+    if (path := Path(name).expanduser()).exists() and "/" in name:
         return _by_path(runs, path.resolve())
     part, colon, number = name.partition(":")
-    last = len(runs.steps(run := find_run(runs, part)))
+    last = runs.count_steps(run := find_run(runs, part))
     if colon and not (number.isdecimal() and len(number) < 10 and int(number) <= last):
         raise TrainwrightError(f"{run} has the steps 0 to {last}, not {number!r}")
     found = checkpoint_at(runs, run, int(number) if colon else last)
@@ -51,7 +51,9 @@ def find_checkpoint(runs: Runs, name: str) -> Checkpoint:
 def _by_path(runs: Runs, path: Path) -> Checkpoint:
     for run in runs.matching():
         if path.is_relative_to(runs.folder / run):
-            for step in range(len(runs.steps(run)) + 1):
+            if path == runs.folder / run:
+                return find_checkpoint(runs, run)
+            for step in range(runs.count_steps(run) + 1):
                 if (found := checkpoint_at(runs, run, step)).path == path:
                     return found
     raise TrainwrightError(f"{path} is not a checkpoint of the home {runs.folder.parent}: name its home with --home")
