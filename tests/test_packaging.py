@@ -74,20 +74,21 @@ def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_a
         "plugins/prime-rl",
         "task_families/reasoning_gym",
         "plugins/torch",
+        "plugins/tinker",
     ]
     for member in [*sorted(wheels.keys() - {".", "core", *heavy}), *heavy]:
         name = tomllib.loads((ROOT / member / "pyproject.toml").read_text())["project"]["name"]
-        venv.install("--no-compile", wheels[member])
+        venv.install(wheels[member])
         assert venv.distributions() == {name}
         venv.uninstall(name)
-    venv.install("--no-compile", *wheels.values())
+    venv.install(*wheels.values())
     run_an_episode(venv)
 
-    # Only the libraries stay, since installing torch again takes minutes.
+    # Only the libraries stay, since pip takes minutes to install torch.
     venv.uninstall(*(wheel.name.partition("-")[0] for wheel in wheels.values()))
     assert not (venv.bin / "trainwright").exists()
     shutil.rmtree("runs")
-    venv.install("--no-compile", f"git+{source.as_uri()}")
+    run(venv.bin / "pip", "install", "--no-compile", f"git+{source.as_uri()}")
     run_an_episode(venv)
 
 

@@ -1,4 +1,4 @@
-"""Real installs with pip, outside the checkout."""
+"""Real installs, outside the checkout."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+UV = (sys.executable, "-m", "uv", "--no-config")
 MEMBERS = sorted(path.parent for pattern in ("core", "*/*") for path in ROOT.glob(f"{pattern}/pyproject.toml"))
 
 
@@ -20,13 +21,16 @@ def run(*command, code=0, **variables):
 class Venv:
     def __init__(self, path):
         self.bin = path / "bin"
-        run(sys.executable, "-m", "venv", path)
+        run(*UV, "venv", "--seed", "--python", sys.executable, path)
 
     def install(self, *targets):
-        run(self.bin / "pip", "install", *targets)
+        """With uv, which takes seconds where pip takes minutes, and with the build of torch that test.sh fetched."""
+        wheels = Path(sys.prefix, "wheels")
+        links = ["--find-links", wheels] if wheels.is_dir() else []
+        run(*UV, "pip", "install", "--python", self.bin / "python", *links, *targets)
 
     def uninstall(self, *names):
-        run(self.bin / "pip", "uninstall", "--yes", *names)
+        run(*UV, "pip", "uninstall", "--python", self.bin / "python", *names)
 
     def trainwright(self, *arguments, **options):
         return json.loads(run(self.bin / "trainwright", *arguments, "--json", **options))

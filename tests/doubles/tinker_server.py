@@ -8,7 +8,6 @@ import signal
 import socket
 import sqlite3
 import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -16,7 +15,7 @@ import httpx
 import numpy as np
 from safetensors.numpy import load
 
-from installing import run
+from installing import UV, run
 from lab import wait_until
 
 # peft and torch are replaced in tinker_serve.py.
@@ -30,9 +29,8 @@ def _install(folder):
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     python = next(iter(sorted(pyenv.glob("versions/3.12.*/bin/python"))), "3.12")
     (folder / "left_out.txt").write_text(LEFT_OUT)
-    uv = (sys.executable, "-m", "uv", "--no-config")
-    run(*uv, "venv", "--python", python, folder / "env")
-    run(*uv, "pip", "install", "--python", folder / "env", "--excludes", folder / "left_out.txt", *PACKAGES)
+    run(*UV, "venv", "--python", python, folder / "env")
+    run(*UV, "pip", "install", "--python", folder / "env", "--excludes", folder / "left_out.txt", *PACKAGES)
     return folder / "env/bin/python"
 
 

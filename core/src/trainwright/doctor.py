@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from trainwright.engine import Engine
 from trainwright.errors import TrainwrightError
-from trainwright.plugins.choosing import effective_settings
+from trainwright.plugins.choosing import chosen, effective_settings
 from trainwright.plugins.registry import Registry
 from trainwright.portable.sandbox import Sandbox, SandboxUnavailable
 from trainwright.settings.schema import Settings
@@ -37,6 +37,11 @@ def examine(load: Callable[[], Settings]) -> list[Check]:
         engine.policy(task := engine.task(), 0)
         return f"{engine.settings.agent.type}, on {task.name}"
 
+    def outer() -> str:
+        plugin, config = chosen("outer", load(), Registry())
+        plugin(config).check()
+        return f"{plugin.name} can start"
+
     def sandbox() -> str:
         with contextlib.closing(Sandbox({})) as box:
             return ", ".join(box.layers)
@@ -55,7 +60,7 @@ def examine(load: Callable[[], Settings]) -> list[Check]:
             jobs = "".join(f"; {count} jobs {state}" for state, count in opened.queue.counts().items())
             return f"{path}, format {opened.format}; {free:.0f} GB free{jobs}"
 
-    return [_check(part) for part in (plugins, settings, agent, sandbox, home)]
+    return [_check(part) for part in (plugins, settings, agent, outer, sandbox, home)]
 
 
 def _check(part: Callable[[], str]) -> Check:
