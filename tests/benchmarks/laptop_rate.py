@@ -10,6 +10,8 @@ from pathlib import Path
 import trainwright as tw
 
 CONFIG = Path(__file__).parents[2] / "docs/examples/laptop.toml"
+# Short jobs on a slow clock: a fast one would take the agent's processor time.
+QUICK_MOCK = "provider={type='mock', speed=50, job_minutes=[0.2, 0.2], job_overhead_minutes=0.1, pod_boot_minutes=0.1}"
 
 
 async def main(home, rates):
@@ -17,7 +19,7 @@ async def main(home, rates):
     for rate in rates:
         overrides = [
             f"home={home}",
-            "provider={type='mock', speed=1000000}",
+            QUICK_MOCK,
             f"outer.learning_rate={rate}",
             "outer.steps=8",
             *start,
