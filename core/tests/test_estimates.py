@@ -29,12 +29,12 @@ def test_wilsons_interval_has_a_width_at_the_ends():
 @pytest.mark.parametrize("episodes, by_episode, by_item", [(4, 1, 0), (40, 0.05, 1), (12, 0.3, 1)])
 def test_an_interval_holds_the_truth_whether_episodes_or_items_cause_the_error(episodes, by_episode, by_item):
     rng, held = random.Random(0), 0
-    for _ in range(400):
+    for _ in range(3000):
         items = [rng.gauss(0, by_item) for _ in range(16)]
         lucks = [rng.gauss(0, by_episode) for _ in range(episodes)]
         low, high = estimate([[[luck + item for item in items] for luck in lucks]])["interval"]
         held += low < 0 < high
-    assert 0.92 < held / 400 < 0.98
+    assert 0.935 < held / 3000 < 0.975
 
 
 def test_tasks_count_the_same_and_one_without_a_figure_leaves_no_mean():

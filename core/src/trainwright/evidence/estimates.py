@@ -77,12 +77,13 @@ def share(outcomes: Sequence[bool]) -> dict[str, Any]:
 
 
 def student(freedom: float) -> float:
-    """The 97.5% point of Student's t, for the whole number of degrees at or below these."""
+    """The 97.5% point of Student's t, for the whole number of degrees at or below these, by Fisher's series."""
     whole = max(1, int(freedom + 1e-9))
     terms = (
         _Z,
         (_Z**3 + _Z) / 4,
         (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
         (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
+        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
     )
     return _EXACT_T.get(whole) or float(sum(term / whole**power for power, term in enumerate(terms)))
