@@ -15,12 +15,14 @@ MEMBERS = {
     "trainwright-ledger-audit": "task_families/ledger_audit",
     "trainwright-meeting-slot": "task_families/meeting_slot",
     "trainwright-triage": "task_families/triage",
+    "trainwright-dataset": "task_families/dataset",
     "trainwright-reward-strict": "rewards/strict",
     "trainwright-local": "providers/local",
     "trainwright-mock": "providers/mock",
     "trainwright-reward-standard": "rewards/standard",
     "trainwright-agents": "plugins/agents",
     "trainwright-torch": "plugins/torch",
+    "trainwright-viewer": "plugins/viewer",
 }
 EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},

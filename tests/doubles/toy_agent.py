@@ -11,7 +11,7 @@ import transformers
 from safetensors.numpy import save_file
 from tinker_cookbook.renderers.qwen3_5 import Qwen3_5Renderer
 
-from trainwright.episodes.conversation import TOOLS
+from trainwright.episodes.desk import Desk
 
 RATES = ("0.00003", "0.0001", "0.0003", "0.001", "0.003", "0.005")
 END = "<|im_end|>"
@@ -59,7 +59,7 @@ def _tokenizer():
     model = tokenizers.Tokenizer(tokenizers.models.BPE())
     model.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     model.decoder = tokenizers.decoders.ByteLevel()
-    schemas = [tool.schema()["function"] for tool in TOOLS]
+    schemas = [tool.schema()["function"] for tool in Desk(None, None, 1).tools]
     (system,) = Qwen3_5Renderer.create_conversation_prefix_with_tools(None, schemas, "")
     alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False)

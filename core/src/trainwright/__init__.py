@@ -1,5 +1,7 @@
 """Trainwright trains an AI to train AIs. These names are the public API; the modules behind them are not."""
 
+from trainwright.archive import Archive
+from trainwright.cli.invocation import with_settings
 from trainwright.concurrency import together
 from trainwright.engine import Engine
 from trainwright.episodes.agent import Agent, Profile
@@ -7,6 +9,7 @@ from trainwright.episodes.record import Baseline, Episode
 from trainwright.episodes.reward import RewardTerm
 from trainwright.errors import ConfigError, InfrastructureFault, JobFault, OverBudget, TrainwrightError
 from trainwright.inputs.tables import Table
+from trainwright.inputs.text import open_text
 from trainwright.jobs.bundle import Bundle, Fault, Progress, Result, Trained
 from trainwright.jobs.evaluation import Evaluator, Serving
 from trainwright.jobs.folder import JobFolder
@@ -39,6 +42,7 @@ from trainwright.transcript import Transcript
 __all__ = [
     "DIALECTS",
     "Agent",
+    "Archive",
     "Baseline",
     "Bundle",
     "Checkpoint",
@@ -95,8 +99,10 @@ __all__ = [
     "get_logger",
     "hookimpl",
     "load_settings",
+    "open_text",
     "parse_call",
     "redact",
     "run_bundle",
     "together",
+    "with_settings",
 ]

@@ -36,7 +36,7 @@ async def benchmark(engine: Engine) -> list[Measure]:
         alone = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _STOCK_MINUTES)}
         provider = engine.settings.provider.model_copy(update=alone)
         async with engine.variant(provider=provider) as narrowed:
-            tasks = [task.model_copy(update={"models": (model,)}) for model in task.models]
+            tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
             found += await asyncio.gather(*(_measure(narrowed, one, rung) for one in tasks))
     return found
 

@@ -31,9 +31,14 @@ def append_line(path: Path, record: dict[str, Any]) -> None:
         file.write(json.dumps(record).encode() + b"\n")
 
 
-def link_tree(source: Path, target: Path) -> None:
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The whole records of a JSON Lines file, which may be absent or still being written."""
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+
+def link_tree(source: Path, target: Path, pattern: str = "*") -> None:
     """Give `target` the files of `source`, as hard links where the file system has them."""
-    for path in sorted(source.rglob("*")):
+    for path in sorted(source.rglob(pattern)):
         if path.is_file():
             destination = target / path.relative_to(source)
             destination.parent.mkdir(parents=True, exist_ok=True)

@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from trainwright.disk import new_folder
+from trainwright.disk import new_folder, write_atomically
 from trainwright.episodes.agent import Profile, profile_of
-from trainwright.episodes.conversation import Desk, converse
+from trainwright.episodes.conversation import converse
+from trainwright.episodes.desk import desk_for
+from trainwright.episodes.experiments import pretend
 from trainwright.episodes.instructions import instructions
 from trainwright.episodes.record import Baseline, Episode
 from trainwright.episodes.workspace import BLANK, INSTRUCTIONS, Workspace, read_folder
@@ -99,7 +101,10 @@ class Engine:
 
     def task(self, spec: str | None = None) -> Task:
         """The task named by `family[:level]` or a task file, by default the one in the settings."""
-        return load_task(spec or self.settings.task, self.registry, self.settings.base_model)
+        task = load_task(spec or self.settings.task, self.registry, self.settings.base_model)
+        if remark := self.family(task).remark(task):
+            self.on_progress("", Progress(stage=remark))
+        return task
 
     def family(self, task: Task) -> Family:
         return family_of(task, self.registry)
@@ -117,12 +122,14 @@ class Engine:
 
     def init(self, task: Task, folder: Path, *, starter: bool = False) -> None:
         """Write a workspace for a person or a coding agent. Nothing is overwritten."""
-        files = self._first_files(task, starter=starter)
-        if folder.is_file() or (taken := [name for name in files if (folder / name).exists()]):
+        files, data = self._first_files(task, starter=starter), self.family(task).data()
+        if folder.is_file() or (taken := [name for name in (*files, *data) if (folder / name).exists()]):
             raise TrainwrightError(
                 f"{folder} is a file" if folder.is_file() else f"{folder} already has {', '.join(taken)}"
             )
         Workspace(files, folder)
+        for name, text in data.items():
+            write_atomically(folder / name, text)
 
     async def validate(self, task: Task, folder: Path) -> Verdict:
         return (await self._inspect(task, folder))[1]
@@ -144,18 +151,48 @@ class Engine:
                 return earlier
             if earlier.passed:
                 return await self._proceed(earlier).go_on()
-        profile = profile_of(policy)
-        files = self._first_files(task, starter=self._wants_starter(profile))
-        proceedings = self._begin(task, profile, seed, self._run)
+        proceedings = self._begin(task, profile_of(policy), seed, self._run)
         if key:
             self.home.episodes.name(proceedings.record, key)
-        return await proceedings.by_agent(policy, files, functools.partial(self._probe, task))
+        return await self._play(proceedings, policy)
+
+    async def resume_episode(self, id: str, policy: Policy | None = None) -> Episode:
+        """Go on with an episode that has no reward. Its turns and its finished jobs are not paid for again.
+
+        `policy` takes over where the stored turns end. By default it is the configured agent's.
+        """
+        self._require_sandbox()
+        if (record := self.episode(id)).reward is not None:
+            return record
+        if record.run:
+            raise TrainwrightError(f"{record.id} belongs to a run: train --resume {record.run}")
+        if (record.split, record.simulated) != (self.settings.eval.split, self._scorer.provider.simulated):
+            raise TrainwrightError(f"{record.id} began with another provider or eval.split: give it those settings")
+        if record.passed:
+            return await self._proceed(record).go_on()
+        policy = policy or self.policy(record.task, record.seed)
+        if profile_of(policy) != record.agent:
+            agent = " ".join(filter(None, (record.agent.name, record.agent.model)))
+            raise TrainwrightError(f"{record.id} was played by {agent}: give it the same agent and settings")
+        return await self._play(self._proceed(record), policy)
+
+    def episode(self, id: str) -> Episode:
+        """The stored episode whose id contains this, or the "latest"."""
+        part, limit = ("", 1) if id == "latest" else (id, 2)
+        found = self.home.episodes.matching(part, limit) if self._has_home() else []
+        if len(found) != 1:
+            matches = "several episodes match" if found else "no episode matches"
+            raise TrainwrightError(f"{matches} {id!r}; see `trainwright runs`")
+        return found[0]
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
         """The agent's part alone, with no baselines, job or record. True if it ended in a valid job."""
-        files = self._first_files(task, starter=self._wants_starter(profile_of(policy)))
-        desk = Desk(Workspace(files), functools.partial(self._probe, task), self.settings.episode.max_attempts)
-        await converse(policy, desk, task, self.settings.episode)
+        profile, limits = profile_of(policy), self.settings.episode
+        files = self._first_files(task, starter=self._wants_starter(profile))
+        workspace = Workspace(files, data=self.family(task).data())
+        desk = desk_for(task, profile, workspace, functools.partial(self._probe, task), limits, pretend)
+        await converse(policy, desk, task, limits)
+        await desk.close()
         return desk.job is not None
 
     async def baselines(self, task: Task) -> tuple[Baseline, ...]:
@@ -217,12 +254,9 @@ class Engine:
     def export_job(self, episode: str, folder: Path) -> None:
         """Write the job of the episode whose id contains `episode` as a verifiers package and an rl.toml."""
         trainer = self.registry.get("inner_trainer", "prime-rl")()
-        found = self.home.episodes.matching(episode, limit=2) if self._has_home() else []
-        if len(found) != 1:
-            matches = "several episodes match" if found else "no episode matches"
-            raise TrainwrightError(f"{matches} {episode!r}; see `trainwright runs`")
-        recipe = self.home.episodes.recipe(found[0])
-        if problems := JobFile(recipe.job.files["job.toml"], found[0].task, trainer).problems:
+        record = self.episode(episode)
+        recipe = self.home.episodes.recipe(record)
+        if problems := JobFile(recipe.job.files["job.toml"], record.task, trainer).problems:
             raise TrainwrightError("\n".join([f"{trainer.name} cannot run this job:", *map(str, problems)]))
         with new_folder(folder) as draft:
             trainer.export(recipe, draft)
@@ -247,10 +281,16 @@ class Engine:
         plugin, config = chosen(table, self.settings, self.registry)
         return plugin(config)
 
+    async def _play(self, proceedings: Proceedings, policy: Policy) -> Episode:
+        task = proceedings.record.task
+        files = self._first_files(task, starter=self._wants_starter(proceedings.record.agent))
+        return await proceedings.by_agent(policy, files, self.family(task).data(), functools.partial(self._probe, task))
+
     async def _run_job(self, task: Task, job: Job, seed: int, author: str) -> Episode:
         """For `evidence`, whose jobs have passed the probe before, or are made to learn nothing and could not pass."""
         proceedings = self._begin(task, Profile(name=author, scripted=True), seed, None)
-        return await proceedings.by_hand(job.files, Verdict(job=job))
+        files = {name: text for name, text in job.files.items() if name not in self.family(task).data()}
+        return await proceedings.by_hand(files, Verdict(job=job))
 
     def _trainer_of(self, checkpoint: Checkpoint) -> OuterTrainer:
         """As its run had it, but for the keys that a resumed run may change."""
@@ -280,7 +320,7 @@ class Engine:
         return {**(family.starter(task) if starter else BLANK), INSTRUCTIONS: self._instructions[name]}
 
     async def _inspect(self, task: Task, folder: Path) -> tuple[dict[str, str], Verdict]:
-        files, problems = read_folder(folder)
+        files, problems = read_folder(folder, self.family(task).data())
         verdict = await asyncio.to_thread(self._probe, task, files)
         unread = {problem.file for problem in problems}
         problems += [problem for problem in verdict.problems if problem.file not in unread]

@@ -1,5 +1,6 @@
 """Episodes through the bridge, the cookbook's rollout and its real renderers."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from tinker_cookbook.rl.data_processing import trajectory_to_data
 import trainwright as tw
 from stand_ins import SUBMIT, Script, edit
 from toy_agent import END, xml
-from trainwright.episodes.conversation import TOOLS, Desk
+from trainwright.episodes.desk import Desk
 from trainwright.episodes.workspace import Workspace
 from trainwright.portable.dialects import AGENT_DIALECTS
 from trainwright.portable.rollout import perform
@@ -151,13 +152,17 @@ async def test_a_bug_is_not_taken_for_a_fault(lab, toy_agent):
         await bridged(lab, toy_agent, [ZeroDivisionError()])
 
 
+TOOLS = Desk(None, None, 1).tools
+
+
 def carried_out(renderer, files, tokens):
     """The workspace after a reply, and the tools' answers."""
     chat, workspace = Chat(renderer), Workspace(files)
     prompt = renderer.build_generation_prompt([{"role": "user", "content": "."}]).to_ints()
     turn = AGENT_DIALECTS["native"].read(chat.read(prompt, TokensWithLogprobs(tokens, []), full=False), TOOLS, 0)
-    results = [call.result for call in perform(turn.calls, TOOLS, Desk(workspace, None, 1).invoke)]
-    return workspace.files, results
+    desk = Desk(workspace, None, 1)
+    calls = list(perform(turn.calls, TOOLS, lambda name, arguments: asyncio.run(desk.invoke(name, arguments))))
+    return workspace.files, [call.result for call in calls]
 
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)

@@ -1,6 +1,8 @@
 """Commands for one episode: by an agent, or by hand."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -10,22 +12,36 @@ from trainwright.engine import Engine
 from trainwright.episodes.record import Episode
 from trainwright.episodes.workspace import INSTRUCTIONS
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 _FOLDER = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+
+
+def agent_options(command: _Command) -> _Command:
+    agent = "Who writes the job.  [default: reference, or openai with --model]"
+    options = [
+        setting("--agent", "agent.type", agent, metavar="NAME"),
+        setting("--model", "agent.model", "The agent's model.", metavar="MODEL"),
+        setting("--base-url", "agent.base_url", "The agent's endpoint.  [default: OpenRouter]", metavar="URL"),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.command()
 @task_options
-@setting("--agent", "agent.type", "Who writes the job.  [default: reference, or openai with --model]", metavar="NAME")
-@setting("--model", "agent.model", "The agent's model.", metavar="MODEL")
-@setting("--base-url", "agent.base_url", "The agent's endpoint.  [default: OpenRouter]", metavar="URL")
+@agent_options
+@click.option("--resume", is_flag=False, flag_value="latest", metavar="[ID]", help="Go on with an episode.")
 @provider_option
 @seed_option
 @shared_options
 @click.pass_obj
-def run(call: Invocation) -> int:
+def run(call: Invocation, resume: str | None) -> int:
     """Run one episode: write a job, train it, score it."""
 
     async def work(engine: Engine) -> Episode:
+        if resume:
+            return await engine.resume_episode(resume)
         task, seed = engine.task(), engine.settings.seed
         return await engine.run_episode(task, engine.policy(task, seed), seed)
 

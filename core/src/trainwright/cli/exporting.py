@@ -1,9 +1,11 @@
 """Commands that write something for use without Trainwright."""
 
+import shlex
 from pathlib import Path
 
 import click
 
+from trainwright import tuning
 from trainwright.cli.invocation import Invocation, shared_options
 from trainwright.engine import Engine
 
@@ -40,3 +42,20 @@ def export_agent(call: Invocation, checkpoint: str, folder: Path) -> None:
     """
     call.drive(lambda engine: engine.export_agent(engine.checkpoint(checkpoint), folder))
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. {folder / 'README.md'} says how to serve it.")
+
+
+@export.command("model")
+@click.argument("id")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--merged", is_flag=True, help="All the weights, so that it needs no base model.")
+@shared_options
+@click.pass_obj
+def export_model(call: Invocation, id: str, folder: Path, merged: bool) -> None:
+    """An episode's trained model, with its prompt, dialect and tools."""
+
+    async def work(engine: Engine) -> None:
+        tuning.export_model(engine, id, folder, merged=merged)
+
+    call.drive(work)
+    hint = f'trainwright predict {shlex.quote(str(folder))} "Your question"'
+    call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. Try: {hint}")

@@ -175,6 +175,19 @@ def shared_options(command: _Command) -> _Command:
     return command
 
 
+def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a plugin's click command: adds `--home`, `--json` and the other shared options.
+
+    The function is first given the settings, and `emit(value, text)`, which prints one or the other as its result.
+    """
+
+    @functools.wraps(function)
+    def command(call: Invocation, /, **options: Any) -> Any:
+        return function(call.settings(), call.emit, **options)
+
+    return shared_options(click.pass_obj(command))
+
+
 def task_options(command: _Command) -> _Command:
     task = setting("--task", "task", "family[:level], or a task file.  [default: calc_chain:tiny]", metavar="TASK")
     model = setting("--base-model", "base_model", "The only small model that the task allows.", metavar="MODEL")

@@ -1,18 +1,21 @@
 """Commands that only look."""
 
+import csv
 import json
 from dataclasses import asdict
 from typing import Any
 
 import click
 
+from trainwright.archive import Archive
 from trainwright.cli.invocation import Invocation, shared_options
 from trainwright.cli.reports import episode_report, marks, run_report
-from trainwright.cli.terminal import columns, number
+from trainwright.cli.terminal import columns, inert, no_formula, number
 from trainwright.doctor import examine
 from trainwright.errors import TrainwrightError
 from trainwright.inputs.tables import flatten
 from trainwright.plugins.choosing import effective_settings
+from trainwright.store.records import INDEXED
 
 
 @click.command()
@@ -41,14 +44,18 @@ def tasks(call: Invocation) -> None:
 
 
 @click.command()
-@click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True, help="How many episodes.")
+@click.option("--limit", type=click.IntRange(min=1), help="How many episodes.  [default: 50, or all with --csv]")
+@click.option("--csv", "as_csv", is_flag=True, help="Print the episodes as a table.")
 @shared_options
 @click.pass_obj
-def runs(call: Invocation, limit: int) -> None:
+def runs(call: Invocation, limit: int | None, as_csv: bool) -> None:
     """List the training runs and the latest episodes."""
+    if as_csv:
+        _print_csv(call, limit)
+        return
     with call.existing_home() as home:
         trainings = [home.runs.summary(run) for run in home.runs.matching()] if home else []
-        episodes = home.episodes.matching(limit=limit) if home else []
+        episodes = home.episodes.matching(limit=limit or 50) if home else []
     rows: list[tuple[Any, ...]] = [
         (
             run["id"],
@@ -68,6 +75,16 @@ def runs(call: Invocation, limit: int) -> None:
     call.emit(
         listing, columns([("id", "task", "status", "reward", "uplift", ""), *rows]) if rows else "Nothing has run yet."
     )
+
+
+def _print_csv(call: Invocation, limit: int | None) -> None:
+    if call.as_json:
+        raise click.UsageError("--csv and --json do not go together")
+    with Archive(call.settings().home) as archive:
+        rows = archive.episodes(sort="-started", limit=limit or -1)[::-1]
+    names = list(dict.fromkeys(name for row in rows for name in row)) or INDEXED
+    cells = ([inert(c) if isinstance(c := row.get(name), str) else c for name in names] for row in rows)
+    csv.writer(call.output, lineterminator="\n").writerows(map(no_formula, line) for line in (names, *cells))
 
 
 @click.command()

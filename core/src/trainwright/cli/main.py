@@ -10,11 +10,12 @@ from typing import NoReturn, TextIO
 
 import click
 
-from trainwright.cli import authoring, episodes, exporting, looking, spending, training, weighing
+from trainwright.cli import authoring, episodes, exporting, looking, spending, training, tuning, watching, weighing
 from trainwright.cli.invocation import Interrupted, Invocation, shared_options
 from trainwright.cli.terminal import note
 from trainwright.errors import ConfigError, TrainwrightError
 from trainwright.log import redact
+from trainwright.plugins.registry import FIRST_PARTY
 
 
 class _WithPlugins(click.Group):
@@ -29,6 +30,9 @@ class _WithPlugins(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands:
             return self.commands[cmd_name]
+        if any(cmd_name in kinds.get("command", ()) for kinds in FIRST_PARTY.values()):
+            command: click.Command = ctx.obj.registry.get("command", cmd_name)  # Or it says how to install it.
+            return command
         return next((entry.plugin for entry in ctx.obj.registry.entries("command") if entry.name == cmd_name), None)
 
 
@@ -37,8 +41,9 @@ class _WithPlugins(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *(episodes.run, training.train, episodes.init, episodes.validate, episodes.submit),
+        *(tuning.improve, tuning.predict),
         *(training.baselines, training.worker, training.setup, looking.plugins, looking.tasks, looking.runs),
-        *(looking.show, spending.costs, spending.pods, spending.benchmark),
+        *(looking.show, watching.status, spending.costs, spending.pods, spending.benchmark),
         *(weighing.evaluate, weighing.compare, weighing.controls, weighing.noise, weighing.rescore),
         *(looking.doctor, looking.config, exporting.export, authoring.new),
     ],

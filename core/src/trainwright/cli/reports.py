@@ -23,6 +23,7 @@ def episode_report(episode: Episode) -> str:
         ("task", episode.task.name),
         ("agent", f"{agent}; turns {episode.turns}, attempts {episode.attempts}"),
         *(("problem", problem) for problems in episode.submissions[-1:] for problem in problems),
+        *experiment_rows(episode.summary()),
     ]
     if job := episode.settings:
         rows.append(
@@ -57,6 +58,18 @@ def episode_report(episode: Episode) -> str:
         ("folder", episode.path),
     ]
     return columns(rows)
+
+
+def experiment_rows(episode: Mapping[str, Any]) -> list[tuple[str, object]]:
+    def outcome(experiment: Mapping[str, Any]) -> str:
+        if experiment["dev_score"] is None:
+            return str(experiment["error"] or "not finished")
+        return f"dev score {experiment['dev_score']:.3f}, {experiment['tokens']:,} tokens"
+
+    return [
+        (f"experiment {one['number']}", outcome(one) + " (chosen)" * (one["number"] == episode["chosen"]))
+        for one in episode["experiments"]
+    ]
 
 
 def run_report(run: Mapping[str, Any]) -> str:

@@ -11,7 +11,7 @@ import tomlkit
 
 from trainwright import benchmark as matrix
 from trainwright.cli.invocation import Invocation, provider_option, shared_options, task_options
-from trainwright.cli.terminal import columns, dollars, duration
+from trainwright.cli.terminal import columns, dollars, duration, no_formula
 from trainwright.errors import TrainwrightError
 from trainwright.store.home import DATABASE
 from trainwright.store.ledger import COLUMNS
@@ -69,11 +69,7 @@ def _write(path: Path, entries: Iterable[Mapping[str, Any]]) -> None:
         else:
             writer = csv.writer(file)
             writer.writerow(COLUMNS)
-            writer.writerows([_no_formula(entry[name]) for name in COLUMNS] for entry in entries)
-
-
-def _no_formula(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@")) else cell
+            writer.writerows([no_formula(entry[name]) for name in COLUMNS] for entry in entries)
 
 
 @click.group(invoke_without_command=True)

@@ -1,6 +1,6 @@
 """What the agent is told, generated from the task and the reward in force."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 
 import tomlkit
@@ -23,10 +23,21 @@ _DIALECTS = {
     "native": "calls tools through its chat template; its first reply without a call is its answer",
     "compact": "writes one call a turn, as `tool(a, b)`, and ends with `answer(x)`; it is shown one worked example",
 }
+_EXPERIMENTS = """## Experiments
+
+You may train up to {task.max_jobs} jobs. `run_experiment` checks the workspace, freezes it and queues it, and
+several can run at once. A refusal there costs no attempt. `get_results` waits, then gives the training curve, the
+score on {task.eval_items} dev items and a few of those that failed. `submit_job(experiment)` makes an experiment your
+answer: its model is scored on the hidden items as it is. Without one, it trains the workspace as one more job."""
+_COMPUTE = """## Compute
+
+Your jobs together may train on {task.token_budget} tokens, prompts included. A job starts only if
+steps x batch_size x {task.limits.context_tokens} fits in what is left. If it finishes, it is charged what it used."""
 
 
 def brief(task: Task) -> str:
-    return f"Task {task.name}. {task.description} Improve job.toml, then submit."
+    trying = f" Run up to {task.max_jobs} experiments, on {task.token_budget} tokens." * (task.max_jobs > 1)
+    return f"Task {task.name}. {task.description} Improve job.toml, then submit.{trying}"
 
 
 def instructions(
@@ -63,7 +74,18 @@ def instructions(
         prime_rl="\n".join(options) or "(none)",
         attempts=attempts,
         reward=reward,
+        more="".join(f"\n{section}\n" for section in _further_sections(family, task)),
     )
+
+
+def _further_sections(family: Family, task: Task) -> Iterator[str]:
+    if data := family.data():
+        files = "\n".join(f"- `{name}`, of {text.count(chr(10))} lines" for name, text in data.items())
+        yield f"## Data\n\nenvironment.py can open these read-only files, which hold no evaluation item.\n{files}"
+    if task.max_jobs > 1:
+        yield _EXPERIMENTS.format(task=task)
+    if task.max_jobs > 1 or task.compute_tokens:
+        yield _COMPUTE.format(task=task)
 
 
 def _described(option: Option, known: Sequence[str] | None) -> str:

@@ -32,6 +32,26 @@ class Baseline(Stored):
         return statistics.fmean(self.scores)
 
 
+class Experiment(Stored):
+    """A job that the agent ran before its answer. Its result is of the dev split."""
+
+    number: int
+    job_hash: str
+    settings: JobSettings
+    key: str | None = None
+    result: Result | None = None
+    cached: bool = False
+
+
+def tokens_charged(task: Task, settings: JobSettings, result: Result | None) -> int:
+    """A job that fails or is abandoned is charged the most that it could have used, so neither is a way to save."""
+    if result and result.fault and not result.fault.is_the_agents:
+        return 0
+    if result and result.trained:
+        return result.trained.tokens
+    return task.limits.most_tokens(settings.steps, settings.batch_size)
+
+
 class Episode(Stored):
     id: str
     started: str
@@ -50,6 +70,9 @@ class Episode(Stored):
     """The problems of each attempt. One that passed has none."""
     settings: JobSettings | None = None
     job_hash: str | None = None
+    experiments: tuple[Experiment, ...] = ()
+    chosen: int | None = None
+    """The number of the experiment that is its answer."""
     baselines: tuple[Baseline, ...] = ()
     result: Result | None = None
     cached: bool = False
@@ -99,6 +122,14 @@ class Episode(Stored):
         return self.result.trained.seconds if self.result and self.result.trained else None
 
     @property
+    def compute_tokens(self) -> int:
+        """What its jobs took of the task's compute budget."""
+        jobs = [(experiment.settings, experiment.result) for experiment in self.experiments]
+        if self.settings and not self.chosen:
+            jobs.append((self.settings, self.result))
+        return sum(tokens_charged(self.task, *job) for job in jobs)
+
+    @property
     def hardware_mismatch(self) -> bool:
         """Whether the job and the baseline behind its uplift were scored on different hardware."""
         return bool(self.result and self.result.scores and self._best and self._best.hardware != self.result.hardware)
@@ -111,7 +142,8 @@ class Episode(Stored):
         """What `run --json` prints."""
         names = (
             "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path "
-            "error stop_reason seed split run step train_seconds input_tokens output_tokens hardware_mismatch"
+            "error stop_reason seed split run step train_seconds input_tokens output_tokens hardware_mismatch "
+            "chosen compute_tokens"
         )
         trained = self.result.trained if self.result else None
         return {name: getattr(self, name) for name in names.split()} | {
@@ -124,5 +156,15 @@ class Episode(Stored):
             "train_tokens": trained.tokens if trained else None,
             "overlap": trained.overlap if trained else None,
             "sandbox": trained.sandbox if trained else None,
+            "experiments": [
+                {
+                    **experiment.model_dump(include={"number", "job_hash", "cached"}),
+                    "dev_score": result.mean if result else None,
+                    "tokens": tokens_charged(self.task, experiment.settings, result),
+                    "error": result.fault.message if result and result.fault else None,
+                }
+                for experiment in self.experiments
+                for result in [experiment.result]
+            ],
             "problems": [problem.model_dump() for problems in self.submissions[-1:] for problem in problems],
         }

@@ -8,6 +8,7 @@ from pathlib import Path
 from trainwright.disk import write_atomically
 from trainwright.errors import ConfigError
 from trainwright.inputs.text import decode
+from trainwright.portable.tools import clean
 from trainwright.probe.problem import Problem
 
 INSTRUCTIONS = "INSTRUCTIONS.md"
@@ -33,22 +34,33 @@ RUBRIC = []
 
 
 class Workspace:
-    """Every ValueError is written for the agent. With a `mirror`, each change is also saved there."""
+    """Every ValueError is written for the agent. With a `mirror`, each change is also saved there.
 
-    def __init__(self, files: Mapping[str, str], mirror: Path | None = None) -> None:
+    `data` is the family's read-only files. The probe adds them to the job, and no limit counts them.
+    """
+
+    def __init__(
+        self, files: Mapping[str, str], mirror: Path | None = None, data: Mapping[str, str] | None = None
+    ) -> None:
         self.files: dict[str, str] = {}
-        self._mirror = mirror
+        self._mirror, self._data = mirror, data or {}
         for name, text in files.items():
             self._put(_normalise(name), text)
 
+    @property
+    def names(self) -> list[str]:
+        return sorted([*self.files, *self._data])
+
     def read(self, path: str) -> str:
-        if (name := _normalise(path)) not in self.files:
-            raise ValueError(f"there is no file {name}; there are: {', '.join(sorted(self.files))}")
+        if (name := _normalise(path)) in self._data:
+            return clean(self._data[name])
+        if name not in self.files:
+            raise ValueError(f"there is no file {name}; there are: {', '.join(self.names)}")
         return self.files[name]
 
     def write(self, path: str, text: str) -> None:
-        if (name := _normalise(path)) == INSTRUCTIONS:
-            raise ValueError(f"{INSTRUCTIONS} is read-only")
+        if (name := _normalise(path)) in (INSTRUCTIONS, *self._data):
+            raise ValueError(f"{name} is read-only")
         self._put(name, text)
 
     def edit(self, path: str, old: str, new: str) -> None:
@@ -67,7 +79,7 @@ class Workspace:
         others = self.files.keys() - {name}
         if len(others - {INSTRUCTIONS}) >= MAX_FILES and name != INSTRUCTIONS:
             raise ValueError(f"a workspace may hold at most {MAX_FILES} files")
-        for other in others:
+        for other in (*others, *self._data):
             shorter, longer = sorted((f"{name.casefold()}/", f"{other.casefold()}/"), key=len)
             if longer.startswith(shorter):
                 raise ValueError(f"{name} clashes with {other}")
@@ -86,22 +98,26 @@ def _normalise(path: str) -> str:
     return "/".join(parts)
 
 
-def read_folder(folder: Path) -> tuple[dict[str, str], list[Problem]]:
+def read_folder(folder: Path, data: Mapping[str, str] | None = None) -> tuple[dict[str, str], list[Problem]]:
     """A folder's files, and what kept any of them out. Hidden files and a home folder are passed over."""
     if not folder.is_dir():
         raise ConfigError(f"{folder} is not a folder")
-    workspace = Workspace({})
+    workspace = Workspace({}, data=data)
     problems: list[Problem] = []
     for count, path in enumerate(_walk(folder, 1)):
         name = path.relative_to(folder).as_posix().encode(errors="replace").decode()
         try:
             if path.is_symlink() or not path.is_file():
                 raise ValueError(f"only plain files, at most {MAX_DEPTH} levels deep, can be part of a job")
+            if data and name in data:
+                if decode(path.read_bytes()) != data[name]:
+                    raise ValueError("the task supplies this file, and this is not its copy: delete it")
+                continue
             with path.open("rb") as file:
-                data = file.read(4 * MAX_FILE_BYTES + 5)
-            if len(data) > 4 * MAX_FILE_BYTES + 4:
+                content = file.read(4 * MAX_FILE_BYTES + 5)
+            if len(content) > 4 * MAX_FILE_BYTES + 4:
                 raise ValueError(f"a file may be at most {MAX_FILE_BYTES // 1024} KiB")
-            workspace.write(name, decode(data))
+            workspace.write(name, decode(content))
         except (ValueError, OSError) as error:
             problems.append(Problem(code="bad_file", message=str(error), file=name))
         if count >= MAX_FILES:

@@ -12,6 +12,7 @@ from typing import Any
 
 from trainwright.episodes.record import Episode
 from trainwright.episodes.reward import Reward
+from trainwright.interval import wilson_interval
 
 _BLOCKS = 32
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -67,13 +68,9 @@ def estimate(tasks: Sequence[Sequence[Values]]) -> dict[str, Any]:
 
 
 def share(outcomes: Sequence[bool]) -> dict[str, Any]:
-    """With Wilson's interval, which has a width even where all outcomes are the same."""
-    if not (count := len(outcomes)):
+    if not outcomes:
         return {"mean": None, "interval": None, "episodes": 0}
-    mean, weight = sum(outcomes) / count, _Z**2 / count
-    half = math.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
-    low, high = ((mean + weight / 2 + side * half) / (1 + weight) for side in (-1, 1))
-    return {"mean": mean, "interval": (max(0.0, low), min(1.0, high)), "episodes": count}
+    return {"mean": statistics.fmean(outcomes), "interval": wilson_interval(outcomes), "episodes": len(outcomes)}
 
 
 def student(freedom: float) -> float:

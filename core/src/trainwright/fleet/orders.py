@@ -31,6 +31,11 @@ class Order(Stored):
     losses: int = 0
     fault: Fault | None = None
     """Why it ended without the runner's own result."""
+    only_scores: bool = False
+    """A chosen experiment is scored whatever its episode has spent."""
+    experiment_of: str | None = None
+    """The episode, if it may have other jobs."""
+    usd_held: float = 0
 
     def fits(self, count: int, memory_gb: float) -> bool:
         return count >= self.gpus and memory_gb >= self.memory_gb * _LISTED_SHARE
@@ -51,10 +56,18 @@ class Orders:
         if not self.get(key):
             self.folder(key).prepare(bundle)
             limits = bundle.task.limits
-            needs = {"gpus": bundle.gpus, "memory_gb": limits.gpu_memory_gb, "train_seconds": limits.train_seconds}
-            order = Order.model_validate({"key": key, "task": bundle.task.name, "since": now, **needs})
-            if self.usd_left(key) <= 0:
-                order = order.model_copy(update={"state": "ended", "fault": self.out_of_money(key)})
+            order = Order(
+                key=key,
+                task=bundle.task.name,
+                gpus=bundle.gpus,
+                memory_gb=limits.gpu_memory_gb,
+                train_seconds=0 if bundle.adapter_of else limits.train_seconds,
+                since=now,
+                only_scores=bool(bundle.adapter_of),
+                experiment_of=self.payer(key).episode if bundle.task.max_jobs > 1 else None,
+            )
+            if self.usd_left(order) + sum(self._held_beside(order)) <= 0:
+                order = order.model_copy(update={"state": "ended", "fault": self.out_of_money(order)})
             row = (self._provider, key, _queue_key(key), order.state, order.model_dump_json())
             self._db.execute("INSERT OR IGNORE INTO pod_jobs VALUES (?, ?, ?, ?, ?)", *row)
 
@@ -73,7 +86,17 @@ class Orders:
             " AND (jobs.key IS NULL OR jobs.state = 'running' AND lease > ?) ORDER BY pod_jobs.rowid",
             *(self._provider, time.time()),
         )
-        return [_read(row[0]) for row in rows]
+        return [order for row in rows if not self.must_wait(order := _read(row[0]))]
+
+    def must_wait(self, order: Order) -> bool:
+        """Whether its episode's running jobs hold so much of the episode's money that another like them cannot run."""
+        held = self._held_beside(order)
+        return bool(held) and max(held) > self.usd_left(order)
+
+    def _held_beside(self, order: Order) -> list[float]:
+        sql = "SELECT record FROM pod_jobs WHERE provider = ? AND state = 'running'"
+        running = [_read(row[0]) for row in self._db.rows(sql, self._provider)] if order.experiment_of else []
+        return [other.usd_held for other in running if other.experiment_of == order.experiment_of]
 
     def change(self, key: str | None, was: str, **changes: Any) -> bool:
         """False if it is gone, or no longer in the state `was`."""
@@ -104,17 +127,20 @@ class Orders:
     def payer(self, key: str) -> Payer:
         return self._home.queue.payer(_queue_key(key))
 
-    def usd_left(self, key: str) -> float:
+    def usd_left(self, order: Order) -> float:
         """Of its episode's budget. A baseline is no episode's."""
-        payer = self.payer(key)
-        spent = sum(self._home.ledger.episode_kinds(payer.episode).values())
-        return payer.budget.episode_usd - spent if payer.episode else math.inf
+        payer = self.payer(order.key)
+        if not payer.episode or order.only_scores:
+            return math.inf
+        taken = [*self._home.ledger.episode_kinds(payer.episode).values(), *self._held_beside(order)]
+        return payer.budget.episode_usd - sum(taken)
 
-    def out_of_money(self, key: str) -> Fault:
+    def out_of_money(self, order: Order) -> Fault:
         """It counts against the agent only if no failed pod took a part of the money."""
-        payer = self.payer(key)
+        payer = self.payer(order.key)
         message = f"budget.episode_usd = {payer.budget.episode_usd:g} ran out before the job ended"
-        if "pod_job" in self._home.ledger.episode_kinds(payer.episode):
+        tried_before = not order.experiment_of or order.losses or not order.key.endswith("-1")
+        if tried_before and "pod_job" in self._home.ledger.episode_kinds(payer.episode):
             return Fault(kind="infrastructure", message=f"{message}, after a failed pod had used some of it")
         return Fault(kind="episode_budget", message=message)
 

@@ -107,6 +107,11 @@ class Rentals:
                 payer = rental.payer if rental.state == "job" else rental.payer.shared()
                 details: dict[str, Any] = {"seconds": spent, "gpu": rental.rung.label, "simulated": self._simulated}
                 self._ledger.add(_KINDS[rental.state], rental.usd(spent), payer, **details)
+                self._db.execute(
+                    "INSERT INTO pod_spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    *(name, self._provider, rental.rung.label, _KINDS[rental.state].removeprefix("pod_")),
+                    *(rental.since, until, rental.usd(spent), payer.episode, self._simulated),
+                )
             self._save(rental.model_copy(update={"state": state, "since": until, "job": None, **changes}), seconds)
             return True
 

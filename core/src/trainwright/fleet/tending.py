@@ -16,6 +16,8 @@ from trainwright.log import redact
 SILENT_SECONDS = 300
 _SHORTEST_POLL, _POLL, _LONGEST_POLL = 2.0, 5.0, 30.0
 _STALE_SECONDS = 120
+_SHORTEST_JOB = 10
+"""With money for fewer seconds, a job would be due before it had started."""
 _NOTE_SECONDS = 0.5
 
 
@@ -125,15 +127,23 @@ class Tender:
     def _assign(self, order: Order) -> None:
         site, now = self._site, self._site.now()
         with site.home.database.transaction():
+            if site.orders.must_wait(order):
+                return
             rental, payer = site.rentals.get(self._name), site.orders.payer(order.key)
-            left = 3600 * site.orders.usd_left(order.key) / max(rental.usd_per_hour, 1e-9)
+            left = 3600 * site.orders.usd_left(order) / max(rental.usd_per_hour, 1e-9)
             seconds = min(order.most_seconds(site.config), left)
-            if seconds <= 0:
-                site.orders.change(order.key, "waiting", state="ended", fault=site.orders.out_of_money(order.key))
+            if left < _SHORTEST_JOB:
+                site.orders.change(order.key, "waiting", state="ended", fault=site.orders.out_of_money(order))
             elif (
                 rental.usable
                 and self._may_take(rental, order)
-                and site.orders.change(order.key, "waiting", state="running", progress=Progress(stage="starting"))
+                and site.orders.change(
+                    order.key,
+                    "waiting",
+                    state="running",
+                    progress=Progress(stage="starting"),
+                    usd_held=rental.usd(seconds),
+                )
             ):
                 boot = rental.boot_seconds or now - rental.created
                 details = {"job": order.key, "due": now + seconds, "payer": payer, "boot_seconds": boot}
@@ -166,7 +176,7 @@ class Tender:
         if result is None and site.now() >= rental.due:
             by_budget = rental.due - rental.since < order.most_seconds(site.config) - 1
             overrun = Fault(kind="infrastructure", message="it outlasted its time limit and provider.overhead_minutes")
-            fault = site.orders.out_of_money(order.key) if by_budget else overrun
+            fault = site.orders.out_of_money(order) if by_budget else overrun
         with site.home.database.transaction():
             kept = site.rentals.get(self._name).job == order.key
             if kept and site.orders.change(order.key, "running", state="ended", fault=fault):

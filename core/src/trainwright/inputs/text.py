@@ -1,11 +1,13 @@
 """The one place where a user's file becomes text, and text becomes a table."""
 
 import codecs
+import contextlib
+import io
 import json
 import re
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from trainwright.errors import ConfigError
 
@@ -29,17 +31,32 @@ class Unreadable(ValueError):
 
 def decode(data: bytes) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, with or without a BOM, and normalise the line ends."""
-    encodings = [name for mark, name in _MARKS if data.startswith(mark)][:1]
-    if not encodings and data[:2].count(0) == 1:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
+    return re.sub(r"\r+\n|\r", "\n", data.decode(_encoding(io.BytesIO(data))).lstrip("\ufeff"))
+
+
+def open_text(path: Path, encoding: str | None = None) -> TextIO:
+    """Open a file of any size in the encodings that config files may have, or in this one. Raises ConfigError."""
+    try:
+        with path.open("rb") as file:
+            found = _encoding(file, encoding)
+        return path.open(encoding="utf-8-sig" if found == "utf-8" else found)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except (Unreadable, LookupError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _encoding(file: BinaryIO, given: str | None = None) -> str:
+    start = file.read(4)
+    encodings = [given] if given else [name for mark, name in _MARKS if start.startswith(mark)][:1]
+    if not encodings and start[:2].count(0) == 1:
+        encodings = ["utf-16-le" if start[0] else "utf-16-be"]
     for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff"))
-    raise Unreadable("it is not text: save it as UTF-8")
+        file.seek(0)
+        with contextlib.suppress(UnicodeError):
+            if not any("\0" in text for text in codecs.iterdecode(iter(lambda: file.read(1 << 20), b""), encoding)):
+                return encoding
+    raise Unreadable(f"it is not {given or 'text'}: save it as UTF-8")
 
 
 def read_text(path: Path) -> str:

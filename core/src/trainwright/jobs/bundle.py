@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from trainwright.jobs.job import Job
+from trainwright.tasks.family import Split
 from trainwright.tasks.task import Model, Task
 
 
@@ -30,6 +31,15 @@ class Bundle(Stored):
     unsafe_no_sandbox: bool = False
     plugins: tuple[str, ...] = ()
     """Modules to load beside the installed plugins."""
+    split: Split = "hidden"
+    adapter_of: str | None = None
+    """The key of an experiment that has trained this job. The job is then only scored."""
+    adapter: dict[str, str] = {}
+    """That experiment's files, in Base64. The worker adds them, so the queue does not store them."""
+
+    @property
+    def trains(self) -> bool:
+        return self.job is not None and self.adapter_of is None
 
 
 class Progress(Stored):
@@ -47,6 +57,10 @@ class Fault(Stored):
 
     kind: Literal["job", "infrastructure", "unexplained", "episode_budget", "over_budget"]
     message: str
+
+    @property
+    def is_the_agents(self) -> bool:
+        return self.kind in ("job", "episode_budget")
 
 
 class Trained(Stored):

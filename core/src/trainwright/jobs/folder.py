@@ -6,6 +6,9 @@ from trainwright.disk import link_tree, write_atomically
 from trainwright.jobs.bundle import Bundle, Fault, Progress, Result
 
 TRAINING = "training"
+METRICS, TRANSCRIPTS, DEV_TRANSCRIPTS = "metrics.jsonl", "hidden_eval.jsonl", "dev_eval.jsonl"
+TRAINED_ON = "trained_on.json"
+"""An experiment's tasks, as fingerprints."""
 
 
 class JobFolder:
@@ -19,8 +22,8 @@ class JobFolder:
         """What a provider brings back: the files below."""
         self.log = self.outputs / "job.log"
         self.logs = self.outputs / "logs"
-        self.metrics = self.outputs / "metrics.jsonl"
-        self.transcripts = self.outputs / "hidden_eval.jsonl"
+        self.metrics = self.outputs / METRICS
+        self.transcripts = self.outputs / TRANSCRIPTS
         self.adapter = self.outputs / "adapter"
         self.result = self.outputs / "result.json"
 

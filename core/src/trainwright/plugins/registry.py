@@ -44,15 +44,17 @@ FIRST_PARTY = {
             "meeting_slot",
             "triage",
             "reasoning_gym",
+            "dataset",
         )
     },
     "rewards/strict": {"reward": ["strict_validation", "strict_job_quality", "strict_token_cost"]},
     **{f"providers/{name}": {"provider": [name]} for name in ("local", "mock", "runpod", "ray")},
-    "rewards/standard": {"reward": ["validation", "job_quality", "train_speed"]},
+    "rewards/standard": {"reward": ["validation", "job_quality", "train_speed", "compute_used"]},
     "plugins/agents": {"agent": ["openai", "reference", "search"]},
     "plugins/torch": {"inner_trainer": ["torch"], "evaluator": ["torch"], "outer_trainer": ["local"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
     "plugins/tinker": {"outer_trainer": ["tinker"]},
+    "plugins/viewer": {"command": ["view", "report"]},
 }
 
 

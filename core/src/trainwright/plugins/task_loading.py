@@ -21,6 +21,9 @@ class _TaskFile(Table):
     limits: dict[str, Any] = {}
     eval_items: int | None = None
     options: dict[str, Any] = {}
+    max_jobs: int | None = None
+    compute_tokens: int | None = None
+    label: str | None = None
 
 
 def load_task(spec: str, registry: Registry, base_model: str | None = None) -> Task:
@@ -32,13 +35,17 @@ def load_task(spec: str, registry: Registry, base_model: str | None = None) -> T
         name, _, level = spec.partition(":")
         written, base = _TaskFile(family=name, level=level or None), Path()
     if base_model:
-        written, base = written.model_copy(update={"models": [base_model]}), Path()
+        written = written.model_copy(update={"models": [models.locate(base_model, Path())]})
     try:
-        table = _fill_in(written, registry.get("task_family", written.family), base)
+        family = registry.get("task_family", written.family)
+    except ConfigError as error:
+        raise ConfigError(f"{spec}: {error}") from None
+    validate(family.Config, written.options, lambda _: spec, ("options",))
+    try:
+        table = _fill_in(_TaskFile(**family.settle(written.model_dump(exclude_none=True), base)), family, base)
     except ConfigError as error:
         raise ConfigError(f"{spec}: {error}") from None
     task = validate(Task, table, lambda _: spec)
-    validate(registry.get("task_family", task.family).Config, task.options, lambda _: spec, ("options",))
     if len({model.name for model in task.models}) < len(task.models):
         raise ConfigError(f"{spec}: models: a model is listed twice")
     return task

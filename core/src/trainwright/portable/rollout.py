@@ -22,6 +22,10 @@ Invoke = Callable[[str, dict[str, Any]], str]
 class ToolError(Exception):
     """A tool's failure, which becomes its reply."""
 
+    @property
+    def reply(self) -> str:
+        return f"error: {clean(str(self))}"
+
 
 @dataclass(frozen=True)
 class Call:
@@ -109,25 +113,29 @@ async def roll_out(policy: Policy, prompt: str, invoke: Invoke, rules: Rules) ->
 
 def perform(requests: Iterable[ToolCall], tools: Sequence[Tool], invoke: Invoke) -> Iterable[Call]:
     """Run one turn's calls, one each time that the caller asks for the next."""
-    by_name = {tool.name: tool for tool in tools}
     for index, request in enumerate(requests):
         arguments = dict(request.arguments)
         try:
-            if index >= MAX_CALLS_A_TURN:
-                raise ToolError(f"at most {MAX_CALLS_A_TURN} calls a turn")
-            if request.error:
-                raise ToolError(request.error)
-            if request.name not in by_name:
-                raise ToolError(f"there is no tool {request.name[:40]}; use {', '.join(by_name)}")
-            try:
-                arguments = by_name[request.name].bind(arguments)
-            except ValueError as mismatch:
-                raise ToolError(str(mismatch)) from None
+            arguments = checked(request, index, tools)
             call = Call(request.name, arguments, invoke(request.name, arguments))
         except ToolError as error:
-            message = clean(str(error))
-            call = Call(request.name, arguments, f"error: {message}", message)
+            call = Call(request.name, arguments, error.reply, clean(str(error)))
         yield call
+
+
+def checked(request: ToolCall, index: int, tools: Sequence[Tool]) -> dict[str, Any]:
+    """The arguments of a turn's nth call, converted. Raises ToolError if it cannot be made."""
+    by_name = {tool.name: tool for tool in tools}
+    if index >= MAX_CALLS_A_TURN:
+        raise ToolError(f"at most {MAX_CALLS_A_TURN} calls a turn")
+    if request.error:
+        raise ToolError(request.error)
+    if request.name not in by_name:
+        raise ToolError(f"there is no tool {request.name[:40]}; use {', '.join(by_name)}")
+    try:
+        return by_name[request.name].bind(request.arguments)
+    except ValueError as mismatch:
+        raise ToolError(str(mismatch)) from None
 
 
 def _demonstrate(example: Example, tools: Sequence[Tool]) -> list[Message]:

@@ -70,6 +70,10 @@ class JobFile:
                 yield "outside_limits", f"rubric.{name}", f"a weight must be from -{_MAX_WEIGHT} to {_MAX_WEIGHT}"
         for name, message in _cannot_learn(self.settings):
             yield "cannot_learn", name, message
+        most = self._task.limits.most_tokens(self.settings.steps, self.settings.batch_size)
+        if most > (budget := self._task.token_budget):
+            message = f"steps x batch_size x the context is {most} tokens, and the compute budget is {budget}"
+            yield "outside_limits", "steps", message
 
     def _check_prime_rl(self, table: dict[str, Any]) -> Iterator[_Finding]:
         """Leaves the accepted keys in `table`, flattened, and moves those that repeat a top-level key there."""

@@ -22,7 +22,7 @@ MAX_PROBLEMS = 40
 
 def probe(files: Mapping[str, str], family: Family, task: Task, trainer: InnerTrainer, *, unsafe: bool) -> Verdict:
     """Report every problem at once. This blocks, so async callers give it a thread."""
-    files = {name: decode(text.encode()) for name, text in files.items()}
+    files = {name: decode(text.encode()) for name, text in files.items()} | dict(family.data())
     problems = [
         Problem(code="missing_file", message="the workspace needs this file", file=name)
         for name in (trials.FILE, job_file.FILE)

@@ -19,8 +19,8 @@ class EpisodeBudgetSpent(Exception):
 class Meter:
     def __init__(self, ledger: Ledger, payer: Payer) -> None:
         self._ledger, self._payer, self._hold = ledger, payer, f"call of {payer.episode}"
-        self.input_tokens = self.output_tokens = 0
-        self._usd = self._last_usd = 0.0
+        self.input_tokens, self.output_tokens = ledger.agent_tokens(payer.episode)
+        self._last_usd = 0.0
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -36,7 +36,6 @@ class Meter:
         self._ledger.release(self._hold)
         self.input_tokens += input_tokens
         self.output_tokens += output_tokens
-        self._usd += usd or 0.0
         self._last_usd = usd or self._last_usd
 
     def check(self, *, paying: bool = False) -> None:
@@ -44,8 +43,9 @@ class Meter:
         budget = self._payer.budget
         if self.input_tokens + self.output_tokens >= budget.episode_tokens:
             raise EpisodeBudgetSpent(f"budget.episode_tokens = {budget.episode_tokens} is used up")
-        if paying or self._usd:
-            if self._usd >= budget.episode_usd or self._usd + self._last_usd > budget.episode_usd + 1e-12:
+        if paying or self._last_usd:
+            spent = sum(self._ledger.episode_kinds(self._payer.episode).values())
+            if spent >= budget.episode_usd or spent + self._last_usd > budget.episode_usd + 1e-12:
                 raise EpisodeBudgetSpent(f"budget.episode_usd = {budget.episode_usd:g} allows no further call")
             expected = self._last_usd or self._ledger.last_usd("agent")
             if cap := self._ledger.reserve(self._hold, expected, self._payer, seconds=_HOLD_SECONDS):

@@ -18,17 +18,18 @@ from trainwright.disk import append_line, write_atomically
 from trainwright.errors import InfrastructureFault, JobFault, TrainwrightError
 from trainwright.jobs.bundle import Bundle, Fault, Progress, Result, Trained
 from trainwright.jobs.evaluation import evaluate
-from trainwright.jobs.folder import TRAINING, JobFolder
+from trainwright.jobs.folder import DEV_TRANSCRIPTS, TRAINED_ON, TRAINING, JobFolder
 from trainwright.jobs.job import Job
 from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.training import Bench, Training
+from trainwright.jobs.weights import unpack_adapter
 from trainwright.log import redact
 from trainwright.plugins.registry import Registry
 from trainwright.plugins.task_loading import family_of
 from trainwright.portable.environment import Environment
 from trainwright.portable.sandbox import EnvironmentFault, Sandbox, SandboxUnavailable
 from trainwright.tasks.family import rules_for
-from trainwright.tasks.splits import fingerprint
+from trainwright.tasks.splits import overlap
 
 
 def run_bundle(folder: Path) -> bool:
@@ -70,10 +71,12 @@ class _Runner:
         self.registry = Registry(map(importlib.import_module, bundle.plugins))
         family = family_of(bundle.task, self.registry)
         self.rules = rules_for(family, bundle.task, bundle.model)
-        trained = await self._train_once(bundle.job) if bundle.job else None
+        trained = await self._train_once(bundle.job) if bundle.job and bundle.trains else None
 
         total = len(bundle.items)
         adapter = self.folder.adapter if trained else None
+        if bundle.adapter_of:
+            unpack_adapter(bundle.adapter, adapter := self.folder.scratch)
         if trained:
             self._enter("evaluating", total)
         async with self._build("evaluator", bundle.evaluator).serve(
@@ -85,7 +88,8 @@ class _Runner:
             json.dumps({"index": index, "item": item, "score": score, **rollout.as_json()}) + "\n"
             for index, (item, (score, rollout)) in enumerate(zip(bundle.items, graded, strict=True))
         )
-        write_atomically(self.folder.transcripts, "".join(lines))
+        kept = self.folder.outputs / DEV_TRANSCRIPTS if bundle.split == "dev" else self.folder.transcripts
+        write_atomically(kept, "".join(lines))
         return Result(scores=tuple(score for score, _ in graded), trained=trained, hardware=serving.hardware)
 
     async def _train_once(self, job: Job) -> Trained:
@@ -123,11 +127,14 @@ class _Runner:
                 await trainer.train(training := Training(recipe, bench), self.folder.adapter)
             finally:
                 self._stop_clock()
+            seconds = time.monotonic() - self._since
+            if bundle.split == "dev":
+                write_atomically(self.folder.outputs / TRAINED_ON, json.dumps(sorted(training.seen)))
             return Trained(
-                seconds=time.monotonic() - self._since,
+                seconds=seconds,
                 tokens=training.tokens,
                 tool_errors=training.tool_errors,
-                overlap=sum(fingerprint(item) in training.seen for item in bundle.items) / len(bundle.items),
+                overlap=overlap(bundle.items, training.seen),
                 sandbox=sandbox.layers,
             )
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import time
 import uuid
 from collections.abc import Callable
@@ -10,10 +11,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainwright.disk import link_tree
 from trainwright.episodes.record import Baseline, Episode
 from trainwright.errors import InfrastructureFault, OverBudget
 from trainwright.jobs.bundle import Bundle, Progress, Result
 from trainwright.jobs.evaluation import Evaluator
+from trainwright.jobs.folder import TRAINED_ON, TRANSCRIPTS
 from trainwright.jobs.job import Job
 from trainwright.jobs.provider import Provider
 from trainwright.jobs.recipe import Recipe
@@ -28,8 +31,8 @@ from trainwright.store.home import Home
 from trainwright.store.ledger import Payer
 from trainwright.store.queue import LEASE_SECONDS
 from trainwright.tasks import models
-from trainwright.tasks.family import Item, rules_for
-from trainwright.tasks.splits import Split, draw
+from trainwright.tasks.family import Item, Split, rules_for
+from trainwright.tasks.splits import draw, overlap
 from trainwright.tasks.task import Model, Task
 
 OnProgress = Callable[[Progress], None]
@@ -81,11 +84,14 @@ class Scorer:
         rules, seed = rules_for(family_of(task, self.registry), task, model), derive_seed("training", episode.seed)
         return Recipe(job=job, model=model, limits=task.limits, seed=seed, rules=rules)
 
-    async def score(self, episode: Episode, recipe: Recipe, on_progress: OnProgress) -> Outcome:
-        job, baseline = recipe.job, _baseline_of(episode, recipe.job)
-        bundle, evaluation = await self._describe_evaluation(episode.task, baseline.model)
-        if evaluation != baseline.key:
-            raise InfrastructureFault(f"{episode.task.family} does not give the same items and example each time")
+    async def score(
+        self, episode: Episode, recipe: Recipe, on_progress: OnProgress, split: Split | None = None
+    ) -> Outcome:
+        """Train a job, and score it on the engine's split or on this one."""
+        job = recipe.job
+        bundle, evaluation = await self._like_the_baseline(episode, job)
+        if split:
+            bundle, evaluation = await self._describe_evaluation(episode.task, bundle.model, split)
         training = {
             "job": job,
             "trainer": _table(self.trainer),
@@ -102,6 +108,25 @@ class Scorer:
             result = await wait()
         usable = result.fault is None or result.fault.kind == "job"
         return Outcome(result, self.home.job_folder(key), cached=usable and self.home.queue.is_reuse(key, episode.id))
+
+    async def score_trained(self, episode: Episode, recipe: Recipe, key: str, on_progress: OnProgress) -> Result:
+        """Score the adapter of the experiment with this key, and link the transcripts into the episode's folder."""
+        bundle, evaluation = await self._like_the_baseline(episode, recipe.job)
+        bundle = bundle.model_copy(update={"job": recipe.job, "seed": recipe.seed, "adapter_of": key})
+        result = await self._wait(own := digest(evaluation, key)[:32], bundle, on_progress, self.payer(episode))
+        link_tree(self.home.job_folder(own), Path(episode.path), TRANSCRIPTS)
+        earlier, seen = self.home.queue.look(key), self.home.job_folder(key) / TRAINED_ON
+        trained = earlier.trained if isinstance(earlier, Result) else None
+        if trained and seen.exists():
+            trained = trained.model_copy(update={"overlap": overlap(bundle.items, set(json.loads(seen.read_bytes())))})
+        return result.model_copy(update={"trained": trained})
+
+    async def _like_the_baseline(self, episode: Episode, job: Job) -> tuple[Bundle, str]:
+        baseline = _baseline_of(episode, job)
+        bundle, evaluation = await self._describe_evaluation(episode.task, baseline.model, self.split)
+        if evaluation != baseline.key:
+            raise InfrastructureFault(f"{episode.task.family} does not give the same items and example each time")
+        return bundle, evaluation
 
     async def pin(self, model: Model) -> Model:
         """A job's model with its revision, which a simulation makes up."""
@@ -125,14 +150,14 @@ class Scorer:
     async def _evaluation(self, task: Task, model: Model) -> tuple[Bundle, str]:
         """A baseline's bundle, and a key made of everything that can change its scores."""
         if (name := task.model_dump_json() + model.model_dump_json()) not in self._evaluations:
-            self._evaluations[name] = await self._describe_evaluation(task, model)
+            self._evaluations[name] = await self._describe_evaluation(task, model, self.split)
         return self._evaluations[name]
 
-    async def _describe_evaluation(self, task: Task, model: Model) -> tuple[Bundle, str]:
+    async def _describe_evaluation(self, task: Task, model: Model, split: Split) -> tuple[Bundle, str]:
         family = family_of(task, self.registry)
         # Once, and in a thread: some generators take a minute, in which leases would lapse.
-        if (name := digest(family.identity(), task.level, task.eval_items)) not in self._items:
-            drawing = asyncio.to_thread(draw, family, task.level, self.split, task.eval_items, self.eval_seed)
+        if (name := digest(family.identity(), task.level, task.eval_items, split)) not in self._items:
+            drawing = asyncio.to_thread(draw, family, task.level, split, task.eval_items, self.eval_seed)
             self._items[name] = asyncio.ensure_future(drawing)
         items = await asyncio.shield(self._items[name])
         key = digest(
@@ -148,6 +173,7 @@ class Scorer:
             gpus=self.trainer.gpus,
             unsafe_no_sandbox=self.unsafe_no_sandbox,
             plugins=tuple(self.registry.extra_modules),
+            split=split,
         )
         return bundle, key[:32]
 

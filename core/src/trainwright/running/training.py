@@ -59,7 +59,8 @@ async def open_run(
         await _require_baselines(settings, scorer, (*tasks, *held_out))
     with _exclusively(runs.folder / name):
         frozen = [
-            (t.model_dump(), [b.key for b in await scorer.baselines(t, on_progress)]) for t in (*tasks, *held_out)
+            (task.model_dump(exclude_defaults=True), [b.key for b in await scorer.baselines(task, on_progress)])
+            for task in (*tasks, *held_out)
         ]
         if resume and digest(frozen) != runs.ground(name):
             raise ConfigError(f"the tasks or baselines of {name} have changed. {way_on(name, trainer)}")

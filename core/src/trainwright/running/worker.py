@@ -7,8 +7,9 @@ import time
 import uuid
 
 from trainwright.errors import TrainwrightError
-from trainwright.jobs.bundle import Fault, Result
+from trainwright.jobs.bundle import Bundle, Fault, Result
 from trainwright.jobs.provider import Handle, Provider
+from trainwright.jobs.weights import pack_adapter
 from trainwright.log import get_logger, redact
 from trainwright.store.home import Home
 from trainwright.store.queue import Claim
@@ -80,7 +81,7 @@ class Worker:
         log.info("job_claimed", job=claim.name)
         try:
             # Starting is idempotent, so this also takes over the job of a worker that died.
-            handle = await self._provider.start(claim.bundle, claim.name)
+            handle = await self._provider.start(await self._whole(claim.bundle), claim.name)
             shown = None
             while (progress := await self._provider.poll(handle)) is not None:
                 if not self._queue.holds(claim):
@@ -100,6 +101,12 @@ class Worker:
             cause = error if isinstance(error, TrainwrightError) else repr(error)
             result = _infrastructure(f"the {self._provider.name} provider failed: {cause}")
         await self._record(claim, handle, result, began)
+
+    async def _whole(self, bundle: Bundle) -> Bundle:
+        if bundle.adapter_of is None or self._provider.simulated:
+            return bundle
+        files = await asyncio.to_thread(pack_adapter, self._home.job_folder(bundle.adapter_of) / "adapter")
+        return bundle.model_copy(update={"adapter": files})
 
     async def _collect(self, claim: Claim, handle: Handle) -> Result:
         folder = self._home.job_folder(claim.key)

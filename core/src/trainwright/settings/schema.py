@@ -69,6 +69,7 @@ class EpisodeSettings(Table):
     max_turns: int = Field(default=40, ge=1, le=1000)
     max_nudges: int = Field(default=2, ge=0, le=100)
     dev_examples: int = Field(default=3, ge=0, le=20)
+    submit_best: bool = False
 
 
 class EvalSettings(Table):

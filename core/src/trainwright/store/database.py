@@ -25,7 +25,11 @@ MIGRATIONS = (
     CREATE TABLE baselines (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE episodes (id TEXT PRIMARY KEY, run TEXT, record TEXT NOT NULL);
     CREATE TABLE episode_keys (key TEXT PRIMARY KEY, episode TEXT NOT NULL);
-    CREATE INDEX episodes_by_run ON episodes (run);
+    CREATE TABLE episode_rows (
+        id TEXT PRIMARY KEY, run TEXT, step INTEGER, family TEXT NOT NULL, status TEXT NOT NULL, base_model TEXT,
+        reward REAL, post REAL, uplift REAL, terms TEXT NOT NULL, row TEXT NOT NULL
+    );
+    CREATE INDEX episodes_by_run ON episode_rows (run);
     CREATE TABLE runs (id TEXT PRIMARY KEY, settings TEXT NOT NULL, ground TEXT NOT NULL, start TEXT);
     CREATE TABLE steps (run TEXT NOT NULL, step INTEGER NOT NULL, record TEXT NOT NULL, PRIMARY KEY (run, step));
     CREATE TABLE ledger (
@@ -43,6 +47,10 @@ MIGRATIONS = (
     );
     CREATE TABLE pods (name TEXT PRIMARY KEY, provider TEXT NOT NULL, live INTEGER NOT NULL, record TEXT NOT NULL);
     CREATE INDEX live_pods ON pods (provider, live);
+    CREATE TABLE pod_spans (
+        pod TEXT NOT NULL, provider TEXT NOT NULL, gpu TEXT NOT NULL, state TEXT NOT NULL, began REAL NOT NULL,
+        ended REAL NOT NULL, usd REAL NOT NULL, episode TEXT, simulated INTEGER NOT NULL
+    );
     CREATE TABLE pod_jobs (
         provider TEXT NOT NULL, key TEXT NOT NULL, job TEXT NOT NULL, state TEXT NOT NULL, record TEXT NOT NULL,
         UNIQUE (provider, key)
@@ -55,10 +63,12 @@ _BUSY_SECONDS = 60
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._read_only = read_only
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
+            address = path.as_uri() + "?mode=ro" * read_only
+            self._connection = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
         except (OSError, sqlite3.Error) as error:
             raise TrainwrightError(f"cannot use {path.parent} as the home folder: {error}") from error
         self._connection.row_factory = sqlite3.Row
@@ -77,13 +87,22 @@ class Database:
             raise TrainwrightError(
                 f"it has format {self.version}, and this release reads up to {len(MIGRATIONS)}: upgrade"
             )
-        self._use_wal()
+        if not self._read_only:
+            self._use_wal()
+        elif self.version < len(MIGRATIONS):
+            self._work_on_a_copy()
         if self.version < len(MIGRATIONS):
             with self.transaction():
                 for script in MIGRATIONS[self.version :]:
                     for statement in script.split(";"):
                         self.execute(statement)
                 self.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+    def _work_on_a_copy(self) -> None:
+        copy = sqlite3.connect("", isolation_level=None)
+        with contextlib.closing(self._connection):
+            self._connection.backup(copy)
+        self._connection, copy.row_factory = copy, sqlite3.Row
 
     def _use_wal(self) -> None:
         # The switch ignores the busy timeout, and two processes can make a home at the same moment.

@@ -13,9 +13,9 @@ DATABASE = "trainwright.db"
 
 
 class Home:
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, *, read_only: bool = False) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.database = Database(self.path / DATABASE)
+        self.database = Database(self.path / DATABASE, read_only=read_only)
         self.ledger = Ledger(self.database)
         self.queue = Queue(self.database, self.ledger)
         self.timings = Timings(self.database)

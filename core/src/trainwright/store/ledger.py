@@ -114,6 +114,12 @@ class Ledger:
         rows = self._db.rows("SELECT kind, TOTAL(usd) FROM ledger WHERE episode = ? GROUP BY kind", episode)
         return {row[0]: row[1] for row in rows}
 
+    def agent_tokens(self, episode: str | None) -> tuple[int, int]:
+        """In and out, so far."""
+        sql = "SELECT TOTAL(input_tokens), TOTAL(output_tokens) FROM ledger WHERE episode = ? AND kind = 'agent'"
+        tokens_in, tokens_out = self._db.rows(sql, episode)[0]
+        return int(tokens_in), int(tokens_out)
+
     def recent_job_seconds(self) -> float | None:
         """Of real jobs that trained, from being claimed to being recorded."""
         recent = "SELECT seconds FROM ledger WHERE kind = 'job' AND input_tokens > 0 AND NOT simulated"

@@ -162,7 +162,7 @@ class Queue:
                 claim.key,
             )
             self._ledger.add(
-                "job" if claim.bundle.job else "baseline",
+                "job" if claim.bundle.trains else "evaluation" if claim.bundle.job else "baseline",
                 result.cost_usd,
                 Payer.model_validate_json(row["payer"]),
                 input_tokens=result.trained.tokens if result.trained else 0,

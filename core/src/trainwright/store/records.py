@@ -17,10 +17,29 @@ from trainwright.jobs.recipe import Recipe
 from trainwright.store.database import Database
 
 _RECIPE = "recipe.json"
+INDEXED = ("id", "run", "step", "family", "status", "base_model", "reward", "post", "uplift")
 
 
 def new_id(prefix: str) -> str:
     return f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def _flat(record: Episode) -> dict[str, Any]:
+    nested = ("path", "terms", "uplift_ci", "sandbox", "problems", "experiments")
+    low, high = record.uplift_ci or (None, None)
+    settings = ("steps", "batch_size", "learning_rate", "temperature")
+    return {
+        **{name: value for name, value in record.summary().items() if name not in nested},
+        "started": record.started,
+        "family": record.task.family,
+        "turns": record.turns,
+        "job_hash": record.job_hash,
+        "uplift_low": low,
+        "uplift_high": high,
+        "experiments": len(record.experiments),
+        **{f"job/{name}": getattr(record.settings, name, None) for name in settings},
+        **{f"reward/{name}": value for name, value in (record.terms or {}).items()},
+    }
 
 
 class Episodes:
@@ -31,10 +50,19 @@ class Episodes:
         manifest = {"format": self._db.version, **record.summary(), "record": record.model_dump(mode="json")}
         del manifest["path"]
         write_atomically(self.folder / record.id / "manifest.json", to_json(manifest, indent=1).decode())
-        self._db.execute(
-            "INSERT INTO episodes VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
-            *(record.id, record.run, record.model_dump_json()),
-        )
+        row = _flat(record)
+        with self._db.transaction():
+            self._db.execute(
+                "INSERT INTO episodes VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+                *(record.id, record.run, record.model_dump_json()),
+            )
+            # Records are large, so lists and charts read these instead. They keep their record's place in the order.
+            self._db.execute(
+                "INSERT OR REPLACE INTO episode_rows (rowid, terms, row, id, run, step, family, status, base_model,"
+                f" reward, post, uplift) VALUES ((SELECT rowid FROM episodes WHERE id = ?){', ?' * 11})",
+                *(record.id, json.dumps(record.terms or {}), json.dumps(row)),
+                *(row[name] for name in INDEXED),
+            )
 
     def name(self, record: Episode, key: str) -> None:
         self._db.execute("INSERT OR REPLACE INTO episode_keys VALUES (?, ?)", key, record.id)

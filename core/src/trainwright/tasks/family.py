@@ -4,11 +4,13 @@ import copy
 import functools
 import random
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from trainwright.inputs.questions import read_questions
 from trainwright.inputs.tables import Table
 from trainwright.plugin import Plugin
 from trainwright.portable.rollout import Example, Invoke, Rollout, Rules, Solution, ToolError, perform
@@ -18,6 +20,7 @@ from trainwright.tasks.task import Limits, Model, Task
 
 Item = dict[str, Any]
 """A JSON-able dict with a "prompt", and whatever the tools and the grader need."""
+Split = Literal["dev", "hidden", "test"]
 
 
 class Level(Table):
@@ -34,10 +37,10 @@ class Family(Plugin):
 
     levels: ClassVar[Mapping[str, Level]]
     """By name. The first is the default."""
-    tools: ClassVar[Sequence[Callable[..., Any]]]
+    tools: Sequence[Callable[..., Any]]
     """Annotated functions of (task, ...), whose docstrings the model reads."""
-    system_prompt: ClassVar[str]
-    grading: ClassVar[str]
+    system_prompt: str
+    grading: str
     """The grading rule, in words for the agent."""
     held_out: ClassVar[bool] = False
 
@@ -68,6 +71,30 @@ class Family(Plugin):
     def example(self, level: str) -> Item:
         """The item that the compact dialect shows solved. It is in no split."""
         return self.item(level, random.Random(0))
+
+    @classmethod
+    def settle(cls, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Complete the keys of a task file in `folder`, before the level fills in the rest.
+
+        A job's machine has the task and none of the user's files, so what it needs of them goes into `options`.
+        """
+        return written
+
+    def split(self, name: Split, count: int) -> list[Item] | None:
+        """For a family with a fixed stock of items: the first of a split. None has them drawn from `item`."""
+        return None
+
+    def data(self) -> Mapping[str, str]:
+        """Read-only files that every job gets, by path."""
+        return {}
+
+    def remark(self, task: Task) -> str | None:
+        """What a person should know before running the task."""
+        return None
+
+    def questions(self, path: Path) -> Iterator[Item]:
+        """The items in a file that is given to `predict`."""
+        return read_questions(path)
 
 
 def interface(family: Family) -> tuple[Tool, ...]:

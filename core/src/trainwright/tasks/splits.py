@@ -1,13 +1,12 @@
 """The dev, hidden and test items of a task."""
 
 import random
-from typing import Literal
+from collections.abc import Collection, Sequence
 
 from trainwright.errors import ConfigError
 from trainwright.portable.digest import digest
-from trainwright.tasks.family import Family, Item
+from trainwright.tasks.family import Family, Item, Split
 
-Split = Literal["dev", "hidden", "test"]
 SPLITS: tuple[Split, ...] = ("dev", "hidden", "test")
 _DRAWS_AN_ITEM = 1000
 
@@ -18,6 +17,8 @@ def draw(family: Family, level: str, split: Split, count: int, eval_seed: str) -
     A keyed hash of an item's content decides which split may hold it, so the splits are disjoint
     whatever their sizes.
     """
+    if (fixed := family.split(split, count)) is not None:
+        return fixed
     seen = {digest(family.content(family.example(level)), key=eval_seed)}
     items = []
     for index in range(count):
@@ -37,3 +38,8 @@ def draw(family: Family, level: str, split: Split, count: int, eval_seed: str) -
 def fingerprint(task: Item) -> str:
     """What makes a training task and an evaluation item the same: their prompt and answer."""
     return digest([" ".join(str(task.get(key, "")).casefold().split()) for key in ("prompt", "answer")])
+
+
+def overlap(items: Sequence[Item], trained_on: Collection[str]) -> float:
+    """The share of the items whose fingerprint is among these."""
+    return sum(fingerprint(item) in trained_on for item in items) / len(items)

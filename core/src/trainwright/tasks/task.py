@@ -30,6 +30,10 @@ class Limits(Table):
     train_seconds: float = Field(default=1800, gt=0, le=604_800)
     gpu_memory_gb: float = Field(default=0, ge=0)
 
+    def most_tokens(self, steps: int, batch_size: int) -> int:
+        """What a job would train on if every rollout filled the context."""
+        return steps * batch_size * self.context_tokens
+
     def ceilings(self) -> dict[str, float]:
         """The limit on each key of job.toml that has one."""
         names = ("steps", "batch_size", "learning_rate", "temperature")
@@ -50,10 +54,21 @@ class Task(Table):
     eval_items: int = Field(default=128, ge=2, le=100_000)
     options: dict[str, Any] = {}
     """The family's own config table."""
+    max_jobs: int = Field(default=1, ge=1, le=100)
+    """Above 1, the agent may run experiments."""
+    compute_tokens: int | None = Field(default=None, ge=1)
+    label: str | None = None
+    """Tells apart tasks of one family and level."""
 
     @property
     def name(self) -> str:
-        return f"{self.family}:{self.level}"
+        return f"{self.family}:{self.level}" + (f"@{self.label}" if self.label else "")
+
+    @property
+    def token_budget(self) -> int:
+        """What all of an episode's jobs may train on. By default, as much as the limits let them."""
+        limits = self.limits
+        return self.compute_tokens or self.max_jobs * limits.most_tokens(limits.max_steps, limits.max_batch_size)
 
     def model(self, name: str) -> Model:
         return next(model for model in self.models if model.name == name)
@@ -73,4 +88,7 @@ class Task(Table):
         if "batch_size" in settings and "group_size" in settings:
             settings["group_size"] = min(settings["group_size"], settings["batch_size"])
             settings["batch_size"] -= settings["batch_size"] % settings["group_size"]
+        if self.compute_tokens and "steps" in settings and "batch_size" in settings:
+            fitting = self.compute_tokens // self.max_jobs // self.limits.most_tokens(1, settings["batch_size"])
+            settings["steps"] = max(1, min(settings["steps"], fitting))
         return tomlkit.dumps({"base_model": preferred if preferred in names else names[0], **settings})

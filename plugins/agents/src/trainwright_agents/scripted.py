@@ -4,14 +4,12 @@ import json
 import random
 import re
 import tomllib
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 
 from pydantic import Field
 
 from trainwright import Agent, Family, Message, Policy, Profile, Table, Task, Tool, ToolCall, Turn
-
-Script = Generator[ToolCall, str, None]
-"""Yields each call, and is sent its reply."""
+from trainwright_agents.experimenting import Notes, Script, climb
 
 
 class ScriptedPolicy:
@@ -28,21 +26,25 @@ class ScriptedPolicy:
 
 
 class ReferenceAgent(Agent):
-    """Writes the family's known-good job."""
+    """Writes the family's known-good job. With experiments, it tries variations of it, and submits the best."""
 
     name = "reference"
 
     def policy(self, family: Family, task: Task, seed: int) -> Policy:
         def script() -> Script:
-            for path, content in family.reference(task).items():
+            files = family.reference(task)
+            for path, content in files.items():
                 yield ToolCall("write_file", {"path": path, "content": content})
-            yield ToolCall("submit_job")
+            if task.max_jobs > 1:
+                yield from climb(task, files["job.toml"])
+            else:
+                yield ToolCall("submit_job")
 
         return ScriptedPolicy(Profile(name=self.name, scripted=True), script())
 
 
 class SearchAgent(Agent):
-    """Sets each of a starter's settings to a random value."""
+    """Sets each of a starter's settings to a random value. With experiments, it does so for each."""
 
     name = "search"
 
@@ -68,11 +70,18 @@ class SearchAgent(Agent):
         }
         # The first rubric function keeps its weight, so that the right answer always scores.
         choices |= dict.fromkeys(list(tomllib.loads(text).get("rubric", {}))[1:], self.config.rubric_weights)
-        for key, values in choices.items():
-            if values and (line := re.search(rf"^{re.escape(key)} = .*$", text, re.MULTILINE)):
-                new = f"{key} = {_literal(rng.choice(values))}"
-                yield ToolCall("edit_file", {"path": "job.toml", "old": line[0], "new": new})
-        yield ToolCall("submit_job")
+        notes = Notes()
+        for _ in range(task.max_jobs):
+            for key, values in choices.items():
+                if values and (line := re.search(rf"^{re.escape(key)} = .*$", text, re.MULTILINE)):
+                    new = f"{key} = {_literal(rng.choice(values))}"
+                    yield ToolCall("edit_file", {"path": "job.toml", "old": line[0], "new": new})
+                    text = text.replace(line[0], new)
+            if task.max_jobs > 1:
+                yield ToolCall("run_experiment")
+        if task.max_jobs > 1:
+            yield from notes.collect()
+        yield notes.submission()
 
 
 def _literal(value: float | str) -> str:

@@ -77,6 +77,9 @@ class Bridge(Env, TokenCompleter):
     async def __call__(
         self, model_input: tinker.ModelInput, stop: StopCondition, *, max_tokens: int | None = None
     ) -> TokensWithLogprobs:
+        if recalled := self.journal.recall(model_input):
+            self._queued.replies.put_nowait(recalled)
+            return recalled
         try:
             reply = await self._completer(model_input, stop, max_tokens=self._max_tokens)
         except Exception as error:  # The policy decides what it means for the episode.

@@ -6,10 +6,15 @@ paid for.
 
 import json
 from pathlib import Path
+from typing import Any
 
 import tinker
 from tinker_cookbook.completers import TokensWithLogprobs
 from tinker_cookbook.rl.types import Trajectory, Transition
+
+
+class Recalled(TokensWithLogprobs):
+    """A reply that an earlier process has paid for."""
 
 
 class Journal:
@@ -18,6 +23,7 @@ class Journal:
     def __init__(self, path: Path, version: int) -> None:
         self._path, self._now = path, version
         self._turns = [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        self._earlier: list[dict[str, Any]] | None = None
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -31,10 +37,19 @@ class Journal:
         return sum(len(turn["shown"]) + len(turn["sampled"]) for turn in self._turns)
 
     def begin(self) -> None:
-        """The episode is played anew, so what an earlier process wrote is void."""
-        self._turns = []
+        """The episode is played anew, from what an earlier process wrote for as long as the prompts are the same."""
+        self._earlier, self._turns = self._turns, []
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._path.write_bytes(b"")
+
+    def recall(self, prompt: tinker.ModelInput) -> Recalled | None:
+        if self._earlier and self._earlier[0]["shown"] == prompt.to_ints()[self.tokens :]:
+            self._turns.append(turn := self._earlier.pop(0))
+            return Recalled(turn["sampled"], turn["logprobs"])
+        if self._earlier is not None:
+            with self._path.open("a", encoding="utf-8") as file:
+                file.truncate(sum(len(json.dumps(turn)) + 1 for turn in self._turns))
+            self._earlier = None
+        return None
 
     def add(self, prompt: tinker.ModelInput, reply: TokensWithLogprobs) -> None:
         shown = prompt.to_ints()[self.tokens :]

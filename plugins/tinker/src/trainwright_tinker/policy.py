@@ -10,6 +10,7 @@ from tinker_cookbook.completers import TokenCompleter
 from trainwright import InfrastructureFault, Message, Tool, Turn, charge, check_budget
 from trainwright_tinker.chat import Chat
 from trainwright_tinker.config import Prices, TinkerConfig
+from trainwright_tinker.journal import Recalled
 
 FAILURES = (tinker.TinkerError, ValueError)
 """The SDK reports some of the server's refusals as a ValueError."""
@@ -38,5 +39,7 @@ class TinkerPolicy:
                 return Turn(stop_reason="context")
             raise InfrastructureFault(f"Tinker could not sample: {error}") from error
         count = len(sampled.tokens)
-        charge(len(prompt), count, self._prices.of_turn(len(prompt), sampled.prompt_cache_hit_tokens, count))
+        usd = self._prices.of_turn(len(prompt), sampled.prompt_cache_hit_tokens, count)
+        if not isinstance(sampled, Recalled):
+            charge(len(prompt), count, usd)
         return self._chat.read(prompt, sampled, full=room < self._config.max_tokens)

@@ -18,6 +18,7 @@ from trainwright import (
     Profile,
     Serving,
     Training,
+    download_model,
     hookimpl,
 )
 from trainwright_torch.config import OuterConfig, Runtime
@@ -81,6 +82,17 @@ class TorchEvaluator(Evaluator):
                 concurrency=learner.rollouts_at_once,
                 hardware=learner.hardware(),
             )
+
+    def merge(self, model: Model, adapter: Path, folder: Path) -> None:
+        import peft
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        source = download_model(model)
+        # Sixteen bits would round much of a small update away.
+        network = transformers.AutoModelForCausalLM.from_pretrained(source, dtype="float32")
+        peft.PeftModel.from_pretrained(network, adapter).merge_and_unload().save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
 
 
 class LocalOuterTrainer(OuterTrainer):

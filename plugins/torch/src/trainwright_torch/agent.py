@@ -1,17 +1,17 @@
 """A local model in the agent's seat."""
 
-import asyncio
 from collections.abc import Sequence
 
 from trainwright import DIALECTS, Engine, Message, Policy, Profile, Tool, Turn, charge
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.learner import Learner
+from trainwright_torch.model_thread import in_model_thread
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
 
 
 async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
-    return await asyncio.to_thread(Learner, await engine.model(config.model), config)
+    return await in_model_thread(Learner, await engine.model(config.model), config)
 
 
 class AgentPolicy(SampledPolicy):

@@ -1,6 +1,5 @@
 """The outer loop: GRPO with LoRA on a Hugging Face model as the agent."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError
 from trainwright_torch.agent import AgentPolicy, Demonstration, load_agent
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.grpo import group_samples, grpo_step, imitation_step, samples_of
+from trainwright_torch.model_thread import in_model_thread
 from trainwright_torch.sampler import Diverged, Sampler
 
 _OPTIMIZER_FILE = "optimizer.pt"
@@ -74,7 +74,7 @@ class OuterLoop:
                 await self._engine.rehearse(task, demonstration)
                 samples += samples_of(demonstration.transcript.turns, 1.0)
             optimizer.param_groups[0]["lr"] = config.warm_start_learning_rate * (1 - step / total)
-            await asyncio.to_thread(imitation_step, self._learner, optimizer, samples)
+            await in_model_thread(imitation_step, self._learner, optimizer, samples)
 
     async def _step(self, step: int) -> float | None:
         config, run = self._config, self._run
@@ -92,7 +92,7 @@ class OuterLoop:
             )
         samples = [sample for group in rewarded for sample in group_samples(group)]
         began = time.monotonic()
-        metrics = await asyncio.to_thread(grpo_step, self._learner, self._optimizer, samples, config.temperature, 1.0)
+        metrics = await in_model_thread(grpo_step, self._learner, self._optimizer, samples, config.temperature, 1.0)
         run.charge(0.0, seconds=time.monotonic() - began)
         held_out = [episode for group in await self._play(run.held_out_at(step), "held out") for _, episode in group]
         compared = [

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,8 +36,8 @@ class Projection:
         """The product, with its gradient if `rows` has one. `known` is that product, if it was computed before."""
         if not rows.requires_grad:
             return self.product(rows) if known is None else known
-        found: torch.Tensor = _Frozen.apply(rows, self, known)
-        return found
+        apply: Callable[..., torch.Tensor] = _Frozen.apply
+        return apply(rows, self, known)
 
 
 class _Frozen(torch.autograd.Function):

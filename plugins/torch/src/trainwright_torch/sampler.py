@@ -11,6 +11,7 @@ import torch
 
 from trainwright_torch.attention import Memory
 from trainwright_torch.learner import Learner
+from trainwright_torch.model_thread import in_model_thread
 from trainwright_torch.tree import Tree
 
 _HIDDEN = "hidden"
@@ -64,7 +65,7 @@ class Sampler:
             batch, self._waiting = self._waiting, []
             try:
                 sample = functools.partial(self.sample, [request for request, _ in batch])
-                await asyncio.to_thread(sample) if self._threaded else sample()
+                await in_model_thread(sample) if self._threaded else sample()
             except asyncio.CancelledError:
                 self._abandoned.set()
                 raise

@@ -124,7 +124,7 @@ class _MockMachine(fleet.Machine):
         if (pod := self._reach())["job"] == key:
             return
         training, trained = 0.0, None
-        if bundle.job:
+        if bundle.job and bundle.trains:
             rng = random.Random(derive_seed(config.seed, bundle.task.name, bundle.job.hash, bundle.seed))
             minutes = rng.uniform(*config.job_minutes) * (rng.uniform(2, 4) if rng.random() < config.stragglers else 1)
             training = min(60 * minutes / config.gpus[pod["gpu"]].pace, bundle.task.limits.train_seconds)

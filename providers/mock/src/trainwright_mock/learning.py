@@ -15,7 +15,7 @@ def scores(bundle: Bundle) -> tuple[float, ...]:
     if bundle.job:
         luck = random.Random(derive_seed(task, bundle.job.hash, bundle.seed)).gauss(0, 0.03)
         skill = trained_skill(skill, bundle.job.settings) + luck
-    difficulties = random.Random(task)
+    difficulties = random.Random(f"{task} dev" if bundle.split == "dev" else task)
     return tuple(float(difficulties.random() < skill) for _ in bundle.items)
 
 

@@ -67,11 +67,23 @@ class TrainSpeed(RewardTerm):
         return "training takes little time. It counts only if the model gains."
 
 
+class ComputeUsed(RewardTerm):
+    """Give it a negative weight."""
+
+    name = "compute_used"
+
+    def score(self, record: Episode) -> float:
+        return _clip(record.compute_tokens / record.task.token_budget, 0)
+
+    def describe(self, *, full: bool) -> str:
+        return "the share of the compute budget that your jobs used. A job that fails or is abandoned counts in full."
+
+
 def _clip(value: float, low: float) -> float:
     return min(1.0, max(low, value))
 
 
 @hookimpl
 def register_rewards(register: Callable[[type[RewardTerm]], None]) -> None:
-    for term in (Validation, JobQuality, TrainSpeed):
+    for term in (Validation, JobQuality, TrainSpeed, ComputeUsed):
         register(term)
