@@ -1,8 +1,7 @@
 """Several frozen linear layers on one input, and their LoRA, as one product."""
 
 import functools
-from collections.abc import Sequence
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
