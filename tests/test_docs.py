@@ -44,6 +44,20 @@ def test_the_manuals_program_runs(lab):
     assert float(printed.stdout.split()[0]) > 0.35
 
 
+def test_the_manuals_table_prints(lab, capsys):
+    lab.json("run", "--provider", "simulator")
+    exec(blocks("viewer.md", "python")[0])
+    assert re.search(r"0.0003 +0.5", capsys.readouterr().out)
+
+
+def test_the_manuals_grader_and_tool_make_a_valid_job(lab):
+    Path("mine.py").write_text(blocks("own-data.md", "python")[0])
+    Path("a.csv").write_text("prompt,answer,notes\n" + "".join(f"case {n},{n * n},{n * n}\n" for n in range(60)))
+    options = "file = 'a.csv'\ncode = 'mine.py'\ngrader = 'close_enough'\ntools = ['notes']\nkeep = ['notes']"
+    Path("task.toml").write_text(f"family = 'dataset'\n[options]\n{options}")
+    assert lab.json("run", "--provider", "simulator")["status"] == "completed"
+
+
 async def test_the_manuals_plugin_scores(lab):
     module = types.ModuleType("my_module")
     exec(blocks("plugins.md", "python")[0], vars(module))
@@ -54,12 +68,12 @@ async def test_the_manuals_plugin_scores(lab):
 
 
 def test_every_setting_is_in_the_config_reference():
-    text = (DOCS / "config.md").read_text()
+    text = (DOCS / "config.md").read_text() + (DOCS / "own-data.md").read_text()
     tables = [
         field.annotation for field in tw.Settings.model_fields.values() if hasattr(field.annotation, "model_fields")
     ]
-    tables += [entry.plugin.Config for entry in tw.Registry().entries()]
-    keys = {key for table in tables for key in table.model_fields} - {"terms"}
+    tables += [entry.plugin.Config for entry in tw.Registry().entries() if entry.kind != "command"]
+    keys = {key for table in tables for key in table.model_fields} - {"terms", "found"}  # Nobody sets the second.
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", text)}
 
 

@@ -1,4 +1,4 @@
-"""What users stored with any release still opens. Each archive has a home, and what its release printed about it."""
+"""What users stored with any release still opens. Each archive has a home, a model, and what was printed then."""
 
 import contextlib
 import json
@@ -33,6 +33,9 @@ def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
     real = next(entry for entry in lab.json("runs") if entry.get("status") == "completed" and not entry["simulated"])
     assert Path(real["path"], "adapter").is_dir()
     assert Path(lab.json("export", "job", real["id"], "exported")["path"], "rl.toml").is_file()
+    questions = ("--file", Path(real["path"], "hidden_eval.jsonl"), "--set", "evaluator.type=stand_in")
+    assert lab.json("predict", "model", *questions)["score"] == real["post"]
+    assert lab.json("report", "latest")["left_out"] == 0
     assert lab.json("pods") == []
     assert lab.json("worker", "--once", "--provider", "mock") == {"finished": 1}
     assert len(lab.json("train", "--resume", "--steps", 2)["steps"]) == 2

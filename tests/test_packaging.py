@@ -70,6 +70,7 @@ def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_a
     heavy = [
         "providers/runpod",
         "providers/ray",
+        "plugins/viewer",
         "plugins/agents",
         "plugins/prime-rl",
         "task_families/reasoning_gym",

@@ -11,7 +11,7 @@ import click
 import pydantic
 
 import trainwright as tw
-from trainwright import evidence, fleet, testing
+from trainwright import evidence, fleet, testing, tuning
 from trainwright.cli.main import cli
 from trainwright.inputs.tables import flatten
 from trainwright.plugins import hookspecs
@@ -24,7 +24,7 @@ def parameters(name, function):
     yield name
     for index, parameter in enumerate(inspect.signature(function).parameters.values()):
         place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else index
-        if parameter.name not in ("self", "cls"):
+        if parameter.name not in ("self", "cls") and not parameter.name.startswith("_"):
             need = "required" if parameter.default is parameter.empty else "optional"
             yield f"{name}({parameter.name}) {place} {need}"
 
@@ -53,7 +53,7 @@ def commands(path, command):
 
 def surface():
     public = {name: getattr(tw, name) for name in tw.__all__}
-    for prefix, module in (("fleet", fleet), ("evidence", evidence)):
+    for prefix, module in (("fleet", fleet), ("evidence", evidence), ("tuning", tuning)):
         public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     for name, value in public.items():
         if inspect.isclass(value) and value.__module__.startswith("trainwright"):
@@ -67,7 +67,10 @@ def surface():
     yield from (f"setting {'.'.join(key)}" for key, _ in flatten(effective_settings(tw.Settings(), registry)))
     for entry in registry.entries():
         yield f"{entry.kind} {entry.name}"
-        yield from (f"{entry.kind} {entry.name} {key}" for key in entry.plugin.Config.model_fields)
+        if entry.kind == "command":
+            yield from commands(f"trainwright {entry.name}", entry.plugin)
+        else:
+            yield from (f"{entry.kind} {entry.name} {key}" for key in entry.plugin.Config.model_fields)
 
 
 def test_the_public_surface_is_the_pinned_one():

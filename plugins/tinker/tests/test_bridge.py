@@ -106,6 +106,20 @@ async def test_a_script_gives_the_record_that_it_gives_when_run_directly(lab, to
     assert bridge.episode.output_tokens == len(trained)
 
 
+async def test_an_interrupted_conversation_is_recalled_with_its_experiments_and_only_the_rest_is_sampled(
+    lab, toy_agent
+):
+    (lab.folder / "task.toml").write_text("max_jobs = 2\n" + (lab.folder / "task.toml").read_text())
+    turns = [("run_experiment", {}), ("get_results", {"experiment": 1}), ("submit_job", {"experiment": 1})]
+    with pytest.raises(ZeroDivisionError):
+        await bridged(lab, toy_agent, [*turns[:2], ZeroDivisionError()])
+    bridge, recital, renderer = await bridged(lab, toy_agent, turns[2:])
+    assert (bridge.episode.status, bridge.episode.chosen, bridge.episode.cached) == ("completed", 1, True)
+    assert (len(recital.asked), bridge.episode.output_tokens) == (1, len(spell(renderer, turns[2])))
+    kept = Journal(lab.folder / "journal.jsonl", 1).trajectory().transitions
+    assert [step.ac.tokens for step in kept] == [spell(renderer, turn) for turn in turns]
+
+
 async def test_the_appended_prompt_is_the_renderers_own_for_the_whole_conversation(lab, toy_agent):
     turns = [("list_files", {}), tw.Turn("Hmm."), SUBMIT]
     bridge, recital, renderer = await bridged(lab, toy_agent, turns, renderer="qwen3_5_preserve_thinking")

@@ -92,6 +92,15 @@ async def test_an_episode_without_a_reward_leaves_its_group(train):
     assert (step["mean_reward"], step["metrics"]["samples_trained"]) == (0.5, 0)
 
 
+async def test_the_agent_imitates_experiments_without_any_job_running(train, lab):
+    (lab.folder / "task.toml").write_text("max_jobs = 2\n" + (lab.folder / "task.toml").read_text())
+    run = await train(1, "outer.warm_start_steps=1", "outer.warm_start_batch=1", "outer.group_size=2")
+    with tw.Archive(lab.home) as archive:
+        assert [row["kind"] for row in archive.costs() if row["simulated"]] == ["baseline"]
+        played = Path(archive.episode(run["steps"][0]["episode_ids"][0]).path, "trajectory.jsonl").read_text()
+    assert "submit_job(experiment)" in played and "up to 2 experiments" in played
+
+
 async def test_a_step_without_any_reward_stops_the_run_and_says_how_to_go_on(train):
     train.reward = lambda *_: None
     with pytest.raises(tw.TrainwrightError, match="--resume run-"):

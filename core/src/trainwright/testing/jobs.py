@@ -1,6 +1,7 @@
 """What providers, ladders, inner trainers and evaluators must do."""
 
 import asyncio
+import base64
 import json
 import subprocess
 import sys
@@ -88,6 +89,18 @@ class ProviderSuite(_BundleSuite):
         self.drive(check(self.provider(), self.bundle(job=job)))
         names = ["job.log", "hidden_eval.jsonl", *["metrics.jsonl", "adapter/skill"] * job]
         assert [name for name in names if not (self.folder / "collected" / name).is_file()] == []
+
+    def test_an_adapter_that_comes_with_its_bundle_is_scored_and_not_trained(self) -> None:
+        # As large as a real one, since a bundle is otherwise small.
+        files = {"skill": b"50", "weights": bytes(range(256)) * (1 << 15)}
+        adapter = {name: base64.b64encode(content).decode() for name, content in files.items()}
+
+        async def check(provider: Provider, bundle: Bundle) -> None:
+            result = await self.finish(provider, handle := await provider.start(bundle, "key-1"))
+            await provider.cancel(handle)
+            assert result.scores == tuple(toys.knows(item["answer"], 50) for item in bundle.items), result.fault
+
+        self.drive(check(self.provider(), self.bundle().model_copy(update={"adapter_of": "key", "adapter": adapter})))
 
     def test_a_restart_finds_a_job_and_never_runs_it_twice(self) -> None:
         async def check(first: Provider, second: Provider, bundle: Bundle) -> None:
