@@ -92,7 +92,16 @@ def add_downloads(api):
     import pyrage
     from fastapi import Depends, Request, Response
 
-    recipients = {}
+    recipients, respond = {}, api.raw_json_response
+
+    def as_external(payload):
+        result = json.loads(payload or "null")
+        if str((result or {}).get("path")).endswith("/download"):
+            model = result["path"].removeprefix("tinker://").partition("/")[0]
+            return {"type": "save_weights_external", "path": f"tinker://{model}/external_weights/download"}
+        return respond(payload)
+
+    api.raw_json_response = as_external
 
     @api.app.post("/api/v1/save_weights_external")
     async def save_external(body: dict, db=Depends(api.get_session)):

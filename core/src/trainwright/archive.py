@@ -108,8 +108,8 @@ class Archive:
         shown = {"name", "state", "usd_per_hour", "since"}
         return [
             {"provider": row["provider"], "gpu": rental.rung.label, **rental.model_dump(include=shown)}
-            | {"simulated": row["provider"] == "mock"}
-            for row in self._db.rows("SELECT provider, record FROM pods WHERE live ORDER BY rowid")
+            | {"simulated": bool(row["simulated"])}
+            for row in self._db.rows("SELECT * FROM pods LEFT JOIN holds USING (name) WHERE live ORDER BY pods.rowid")
             for rental in [Rental.model_validate_json(row["record"])]
         ]
 

@@ -121,7 +121,7 @@ def test_after_a_kill_no_job_is_trained_and_no_episode_is_sampled_again(tinker, 
         killed.kill()
         killed.wait()
         lab.release("evaluate")
-        run = lab.json("train", "--resume", "--set", "budget.total_usd=5")
+        run = lab.json("train", "--resume", "--steps", 2, "--set", "budget.total_usd=5")
         jobs = {episode.job_hash for episode in home.episodes.matching()[-6:]}
         assert len(home.episodes.matching()) == 12
     assert len(lab.arrivals("train")) == earlier + len(jobs)

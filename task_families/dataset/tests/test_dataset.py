@@ -107,6 +107,11 @@ def test_a_file_that_cannot_be_read_names_the_cause(content, options, message):
     assert message in str(refusal.value)
 
 
+def test_a_file_with_the_usual_columns_needs_no_task_file():
+    _, task = load(table(header=("Prompt", "Answer", "Shop")), prompt="prompt", answer="answer")
+    assert tw.Engine().task("data.csv").model_dump(exclude={"options"}) == task.model_dump(exclude={"options"})
+
+
 def test_numbers_have_one_spelling_whichever_way_the_file_writes_them():
     def answers(spellings, **dialect):
         family, _ = load(table([(n, spellings[n % 4], "") for n in range(40)], **dialect), grader="numeric")

@@ -31,6 +31,8 @@ def load_task(spec: str, registry: Registry, base_model: str | None = None) -> T
     path = Path(spec).expanduser()
     if path.suffix.lower() in (".toml", ".json"):
         written, base = validate(_TaskFile, read_table(path), lambda _: spec), path.parent
+    elif path.suffix.lower() in (".csv", ".tsv", ".jsonl"):
+        written, base = _TaskFile(family="dataset", options={"file": spec}), Path()
     else:
         name, _, level = spec.partition(":")
         written, base = _TaskFile(family=name, level=level or None), Path()

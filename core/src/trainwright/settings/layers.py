@@ -18,6 +18,7 @@ from trainwright.settings.schema import PLUGIN_TABLES, Settings, source_of
 
 CONFIG_FILE = "trainwright.toml"
 PREFIX = "TRAINWRIGHT_"
+_TASK_FILES = (".toml", ".json", ".csv", ".tsv", ".jsonl")
 
 Assignment = tuple[Key, Any, str]
 """A key, its value, and where that came from."""
@@ -87,7 +88,7 @@ def _from_file(path: Path) -> Iterator[Assignment]:
     def beside(value: Any, key: Key) -> Any:
         if isinstance(value, list):
             return [beside(part, key) for part in value]
-        is_path = isinstance(value, str) and (key == ("home",) or value.lower().endswith((".toml", ".json")))
+        is_path = isinstance(value, str) and (key == ("home",) or value.lower().endswith(_TASK_FILES))
         return str(path.parent / Path(value).expanduser()) if is_path else value
 
     for key, value in flatten(read_table(path)):

@@ -78,7 +78,7 @@ class Rows:
     def _lacking(self, line: int, present: Sequence[str]) -> ConfigError:
         missing = [name for name in self._wanted if self._names[name] not in map(_plain, present)]
         there = ", ".join(repr(name[:40]) for name in present[:20])
-        return self.fault(line, f"there is no column {missing[0]!r}, only {there}. Name the columns under [options]")
+        return self.fault(line, f"there is no column {missing[0]!r}, only {there}. Name them in a task file")
 
     def _records(self, lines: Iterator[str], above: int, header: list[str]) -> Iterator[Row]:
         places = {name: header.index(plain) for name, plain in self._names.items() if plain in header}
