@@ -36,4 +36,4 @@ def browser_page():
             page.on("pageerror", lambda error: faults.append(error))
             page.on("request", lambda request: _OWN.match(request.url) or faults.append(request.url))
             yield page
-    assert not faults
+    assert not faults, faults

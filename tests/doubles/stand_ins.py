@@ -80,6 +80,7 @@ class Evaluator(tw.Evaluator):
 
     @contextlib.asynccontextmanager
     async def serve(self, model, adapter, limits):
+        print("loading the weights")
         count_and_wait("evaluate" if adapter else "baseline")
         skill = int((adapter / "skill").read_text()) if adapter else base_skill(model)
         yield tw.Serving(lambda: Guesser(skill), concurrency=16, hardware=os.environ.get("STAND_IN_HARDWARE", "abacus"))

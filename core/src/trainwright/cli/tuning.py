@@ -1,5 +1,6 @@
 """Commands for getting a better small model, and using it."""
 
+import contextlib
 import math
 import sys
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,8 @@ def predict(call: Invocation, folder: Path, questions: Sequence[str], file: Path
         if sys.stdin.isatty():
             raise click.UsageError("give questions, --file, or lines on standard input")
         questions = [line.strip() for line in sys.stdin if line.strip()]
-    found = call.drive(lambda engine: tuning.predict(engine, folder, file or questions))
+    with contextlib.redirect_stdout(sys.stderr):  # An evaluator prints what belongs in a job's log.
+        found = call.drive(lambda engine: tuning.predict(engine, folder, file or questions))
     call.emit(found, "\n".join(" ".join((answer["answer"] or "").split()) for answer in found["answers"]))
     if found["score"] is not None:
         note(f"score {found['score']:.3f} on {sum(a['score'] is not None for a in found['answers'])} known answers")

@@ -7,8 +7,8 @@ async function fleetView() {
   const found = await source.get("fleet");
   const { queue, pods, spans, costs } = found;
   const job = (one) => [
-    one.key.slice(0, 12), one.provider, one.state, one.stage, one.steps && one.step != null ? `${one.step} of ${one.steps}` : null,
-    one.episode ? link(one.episode, `episode/${one.episode}`) : "a baseline",
+    one.key.slice(0, 8), one.provider, one.state, one.stage, one.steps && one.step != null ? `${one.step} of ${one.steps}` : null,
+    one.episode ? link(one.episode.slice(-8), `episode/${one.episode}`) : "a baseline",
   ];
   const pod = (one) => [one.name.slice(-8), one.provider, one.gpu, one.state, dollars(one.usd_per_hour), marks(one)];
   return [found, () => [
@@ -25,14 +25,14 @@ function timelineCard(provider, { spans, pods }) {
   const ended = spans.filter((span) => span.provider === provider);
   const open = pods.filter((pod) => pod.provider === provider && !pod.simulated && pod.state in POD_STATES);
   const all = [...ended, ...open.map((pod) => ({ ...pod, pod: pod.name, began: pod.since, ended: Date.now() / 1000 }))];
-  const label = (span) => inert(`${span.gpu} · ${span.pod.slice(-6)}`);
+  const label = (span) => inert(`${span.gpu} · ${span.pod.slice(-8)}`);
   const names = unique(all.map(label)).slice(-PODS_SHOWN);
   const shown = all.filter((span) => names.includes(label(span)));
   const zero = Math.min(...shown.map((span) => span.began));
   const traces = Object.entries(POD_STATES).map(([state, tint]) => {
     const some = shown.filter((span) => span.state === state);
     return {
-      type: "bar", orientation: "h", name: state, y: some.map(label), marker: { color: tint, line: { color: "#0003", width: 0.5 } },
+      type: "bar", orientation: "h", name: state, y: some.map(label), marker: { color: tint, line: { color: "#0006", width: 1 } },
       base: some.map((span) => (span.began - zero) / 60), x: some.map((span) => (span.ended - span.began) / 60),
       customdata: some.map((span) => span.episode), hovertext: some.map((span) => `${number((span.ended - span.began) / 60, 1)} min`), hoverinfo: "text+name",
     };

@@ -5,17 +5,20 @@ async function runView([id], query) {
   const { run, steps, others, weights, budget, home_usd } = both[0];
   const overlay = (other) => (location.hash = address(`run/${run.id}`, { with: other }));
   const named = (prefix) => unique(both.flatMap((one) => one.steps.flatMap(Object.keys)).filter((key) => key.startsWith(prefix)));
-  const weighted = (term) => (term in weights ? `${term} × ${weights[term]}` : term);
+  const weighted = (term) => (term in weights ? `${term} (${weights[term]})` : term);
   const terms = Object.fromEntries(named("reward/").map((key) => [key, weighted(key.slice(7))]));
   const models = Object.fromEntries(named("base_model/").map((key) => [key, shortModel(key)]));
   const share = { yaxis: { range: [-0.05, 1.05], tickformat: ".0%" } };
-  const plot = (title, series, layout, height) => arcCard(both, title, series, layout, height);
+  const counted = { yaxis: { autorangeoptions: { include: [-0.05, 1] } } };
+  const recorded = (key) => both.some((one) => one.steps.some((step) => step[key] != null));
+  const plot = (title, series, layout, height) => Object.keys(series).some(recorded) && arcCard(both, title, series, layout, height);
   return [both, () => [
     heading(run.id, marks(run)),
     facts([
       ["steps", `${run.steps} of ${run.total_steps}`], ["last reward", number(run.mean_reward)], ["outer trainer", run.outer], ["tasks", run.tasks],
+      !recorded("held_out_reward") && ["held out", "no score"],
       run.start && ["warm start", link(run.start, `run/${run.start.split(":")[0]}`)],
-      ["home's spending", dollars(home_usd) + (budget.total_usd == null ? "" : ` of ${dollars(budget.total_usd)}`)],
+      [run.simulated ? "home's simulated spending" : "home's spending", dollars(home_usd) + (budget.total_usd == null ? "" : ` of ${dollars(budget.total_usd)}`)],
     ]),
     el("div", { class: "row" },
       link("Its episodes", "episodes", { run: run.id }),
@@ -24,14 +27,13 @@ async function runView([id], query) {
       el("span", { class: "faint" }, "Bands hold the middle 80% of a step's episodes. A point leads to its step.")),
     plot("Reward", { mean_reward: "mean reward" }, {}, 280),
     el("div", { class: "grid" },
-      plot("Reward by term, unweighted", terms),
+      plot("Reward by term, before its weight", terms),
       plot("Score of the trained model", { post: "post", uplift: "uplift" }),
       plot("Validation and success", { validation_rate: "valid job", job_success_rate: "job finished" }, share),
-      plot("Held-out transfer", named("held_out").some((key) => both.some((one) => one.steps.some((step) => step[key] != null)))
-        ? { held_out_reward: "held out", mean_reward: "training" } : {}),
+      recorded("held_out_reward") && plot("Held-out transfer", { mean_reward: "training", held_out_reward: "held out" }),
       plot("Model choice and [prime_rl]", { ...models, prime_rl_share: "sets [prime_rl]" }, share),
-      plot("Distinct jobs", { distinct_jobs: "distinct jobs", left_out: "episodes left out" }, { yaxis: { rangemode: "tozero" } }),
-      plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "most" }, { yaxis: { rangemode: "nonnegative" } }),
+      plot("Distinct jobs", { distinct_jobs: "distinct jobs", left_out: "episodes left out" }, counted),
+      plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "most" }, counted),
       spendCard(both[0])),
     card("Steps", steps.length ? stepTable(steps, run) : faint("No step has finished yet.")),
   ]];
@@ -49,7 +51,6 @@ function arcCard(both, title, series, layout = {}, height = undefined) {
       const bands = !overlaid || alone ? [band(x, known.map((step) => step.bands[key]), tint)] : [];
       return known.length ? [...bands, { ...trace, showlegend: !overlaid || alone }] : [];
     }));
-  if (!traces.length) return card(title, faint("Nothing was recorded."));
   const steps = both[0].steps;
   const joints = steps.filter((step, index) => index && step.run !== steps[index - 1].run).map((step) => ({
     type: "line", x0: step.arc_step - 0.5, x1: step.arc_step - 0.5, yref: "paper", y0: 0, y1: 1,
