@@ -23,6 +23,11 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that neither is left to run alone at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_packaging.py", "test_real_server.py"))
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     """Each test works in its own folder, and sees no settings or keys of whoever runs it."""

@@ -161,7 +161,7 @@ async def test_a_resumed_agent_is_not_asked_or_paid_for_its_earlier_turns(lab):
 async def test_experiments_at_once_on_pods_stay_within_the_episodes_dollars_and_the_choice_is_still_scored(lab):
     allow(lab, max_jobs=4)
     agent = Script(RUN, steps(8, 7), RUN, steps(7, 6), RUN, steps(6, 5), RUN, RESULTS, choose(1))
-    quick = "provider={type='mock', speed=100000, job_minutes=[10, 10], stragglers=0}"
+    quick = "provider={type='mock', speed=100000, job_minutes=[10, 10], stragglers=0, ladder=[{gpu='NVIDIA A40'}]}"
     free = await lab.episode(Script(RUN, choose(1)), quick, "home=free")
     cap = 2.5 * free.cost_usd
     async with lab.engine(quick, f"budget.episode_usd={cap}") as engine:
@@ -170,9 +170,7 @@ async def test_experiments_at_once_on_pods_stay_within_the_episodes_dollars_and_
             entry["usd"] for entry in engine.home.ledger.entries() if entry["kind"] == "pod_job" and entry["episode"]
         ]
     faults = [experiment.result.fault and experiment.result.fault.kind for experiment in episode.experiments]
-    assert episode.status == "completed" and faults == [None, None, "episode_budget", "episode_budget"], (
-        episode.summary()
-    )
+    assert episode.status == "completed" and faults == [None, None, "episode_budget", "episode_budget"]
     assert sum(paid[:-1]) <= 1.05 * cap
 
 

@@ -179,7 +179,7 @@ def make_task(rng):
 
 def test_it_cannot_exhaust_memory():
     assert refused("found = bytearray(2 << 30)", "out of memory").line == 4
-    refused("hoard = []\nwhile True: hoard.append(bytearray(1 << 24))", "out of memory")
+    refused("hoard = []\nwhile True: hoard.append(bytearray(1 << 24))", "256 MiB", limits=SandboxLimits(memory=1 << 28))
 
 
 @pytest.mark.parametrize(

@@ -35,12 +35,15 @@ def test_improve_says_when_nothing_beat_the_base_model(lab):
 
 
 def test_improve_spends_no_more_than_its_budget(lab):
-    mock = ("--set", "provider={type='mock', speed=100000, max_pods=1, job_minutes=[25, 25], stragglers=0}")
+    mock = (
+        "--set",
+        "provider={type='mock', speed=100000, max_pods=1, job_minutes=[25, 25], ladder=[{gpu='NVIDIA A40'}]}",
+    )
     assert "does not cover" in lab.json("improve", "--budget", 0.01, *mock, code=1)["error"]
-    found = lab.json("improve", "--budget", 1.5, "--max-jobs", 6, *mock)
+    found = lab.json("improve", "--budget", 2.4, "--max-jobs", 4, *mock)
     assert found["status"] == "completed" and found["adapter"] is None
     assert any("budget" in (experiment["error"] or "") for experiment in found["experiments"])
-    assert 0.3 < lab.json("costs")["simulated_usd"] <= 1.5
+    assert 0.3 < lab.json("costs")["simulated_usd"] <= 2.4
 
 
 def test_a_simulated_job_has_no_model_to_export(lab):

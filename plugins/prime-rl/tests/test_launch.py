@@ -83,6 +83,7 @@ async def test_the_tasks_that_were_trained_on_count_as_overlap(lab, run):
     ],
     ids=lambda value: "-".join(map(str, list(value.values())[:2])) if isinstance(value, dict) else "",
 )
+@pytest.mark.slow
 async def test_each_failure_is_sorted_and_leaves_no_process(stack, run, script, status, launches, cause):
     stack.script(script, script)
     episode = await run()

@@ -22,6 +22,7 @@ def weights(folder):
     )
 
 
+@pytest.mark.slow
 async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
     (lab.folder / "task.toml").write_text(
         f"family = 'calc_chain'\neval_items = 4\nmodels = [{toy!r}]\n[limits]\nmax_tokens = 4"
@@ -37,6 +38,7 @@ async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2
 
 
+@pytest.mark.slow
 async def test_a_warm_runner_loads_the_model_once_and_trains_as_a_new_one_does(lab, toy):
     limits = "[limits]\nmax_tokens = 4\nmax_steps = 2"
     (lab.folder / "task.toml").write_text(f"family = 'calc_chain'\neval_items = 4\nmodels = [{toy!r}]\n{limits}")

@@ -43,6 +43,10 @@ class Order(Stored):
     def most_seconds(self, config: FleetConfig) -> float:
         return self.train_seconds + 60 * config.overhead_minutes
 
+    def seconds_with_a_boot(self, config: FleetConfig) -> float:
+        """An experiment's training counts twice, so that it leaves enough to score its episode's answer."""
+        return 60 * config.boot_minutes + self.most_seconds(config) + self.train_seconds * bool(self.experiment_of)
+
 
 _read = functools.lru_cache(maxsize=256)(Order.model_validate_json)
 """The pool reads the same few records on every round."""

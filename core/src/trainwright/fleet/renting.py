@@ -98,7 +98,7 @@ class Renter:
 
     async def _walk(self, order: Order, choices: Sequence[tuple[Rung, Offer]]) -> bool:
         site, payer, caps = self._site, self._site.orders.payer(order.key), []
-        seconds = 60 * site.config.boot_minutes + order.most_seconds(site.config)
+        seconds = order.seconds_with_a_boot(site.config)
         for rung, offer in choices:
             if site.now() - self._sold_out.get(rung, -math.inf) < _RESTOCK_SECONDS:
                 continue

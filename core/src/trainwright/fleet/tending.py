@@ -111,6 +111,8 @@ class Tender:
         if not order.fits(rental.rung.count, rental.memory_gb):
             return False
         seconds = site.now() - rental.since + order.most_seconds(site.config)
+        if order.experiment_of and not order.only_scores:
+            seconds = max(seconds, order.seconds_with_a_boot(site.config))
         return not site.rentals.refusal(rental, seconds, site.orders.payer(order.key))
 
     def _keep_booting(self, rental: Rental, order: Order) -> None:

@@ -13,7 +13,7 @@ from trainwright.tasks.task import Model, Task
 class Stored(BaseModel):
     """Frozen data that is written to the home folder."""
 
-    model_config = ConfigDict(frozen=True, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
 
 class Bundle(Stored):

@@ -24,10 +24,11 @@ from trainwright.toys import ToyTrainer
 
 _ELSEWHERE = """
 import json, random, sys, trainwright, trainwright.portable.digest
-name, config, level = json.loads(sys.argv[1])
+name, config = json.loads(sys.argv[1])
 kind = trainwright.Registry().get("task_family", name)
 family = kind(kind.Config(**config))
-print(trainwright.portable.digest.digest([family.item(level, random.Random(seed)) for seed in range(20)]))
+items = [family.item(level, random.Random(seed)) for level in kind.levels for seed in range(20)]
+print(trainwright.portable.digest.digest(items))
 """
 
 
@@ -50,11 +51,11 @@ class FamilySuite(Suite):
     def sample(self, family: Family, level: str) -> list[Item]:
         return draw(family, level, "hidden", self.items, "conformance")
 
-    def test_items_are_json_and_repeat_from_their_seed_in_any_process(self, family: Family, level: str) -> None:
-        items = [family.item(level, random.Random(seed)) for seed in range(20)]
+    def test_items_are_json_and_repeat_from_their_seed_in_any_process(self, family: Family) -> None:
+        items = [family.item(level, random.Random(seed)) for level in family.levels for seed in range(20)]
         assert json.loads(json.dumps(items, allow_nan=False)) == items
         assert all(isinstance(item["prompt"], str) for item in items)
-        command = [sys.executable, "-c", _ELSEWHERE, json.dumps([family.name, dict(self.config), level])]
+        command = [sys.executable, "-c", _ELSEWHERE, json.dumps([family.name, dict(self.config)])]
         other = subprocess.run(command, env={**os.environ, "PYTHONHASHSEED": "1"}, capture_output=True, text=True)
         assert other.stdout.split()[-1:] == [digest(items)], other.stderr
 

@@ -9,6 +9,7 @@ import time
 from trainwright import fleet
 
 _LEAST_REAL_SLEEP = 0.002
+_QUIET_REAL_SLEEP = 0.01
 
 
 class SimulatedClock(fleet.Clock):
@@ -21,6 +22,8 @@ class SimulatedClock(fleet.Clock):
     def __init__(self, database: sqlite3.Connection, speed: float) -> None:
         self._db, self._speed, self._now = database, speed, 0.0
         self._sleepers: list[tuple[float, int, asyncio.Future[None]]] = []
+        self.quiet = False
+        """While there is no pod, racing ahead would only take the processor from the agents."""
         self._numbers = itertools.count()
         self._driver: asyncio.Task[None] | None = None
         database.execute("CREATE TABLE IF NOT EXISTS clock (id PRIMARY KEY, simulated, real)")
@@ -55,4 +58,4 @@ class SimulatedClock(fleet.Clock):
             checked, self._now = time.monotonic(), max(self._now, when)
             self._db.execute("UPDATE clock SET simulated = ?, real = ?", (self._now, time.time()))
             waking.set_result(None)
-            await asyncio.sleep(ahead if ahead > _LEAST_REAL_SLEEP else 0)
+            await asyncio.sleep(max(ahead if ahead > _LEAST_REAL_SLEEP else 0, _QUIET_REAL_SLEEP * self.quiet))

@@ -73,7 +73,7 @@ class MockCloud(fleet.PodBackend):
     async def list(self) -> Sequence[fleet.Pod]:
         self._admit()
         now = self.clock.now()
-        return [
+        pods = [
             fleet.Pod(
                 id=str(row["id"]),
                 name=row["name"],
@@ -82,6 +82,8 @@ class MockCloud(fleet.PodBackend):
             )
             for row in self.db.execute("SELECT * FROM pods WHERE MIN(dies, forgotten) > ?", (now,))
         ]
+        self.clock.quiet = not pods
+        return pods
 
     async def delete(self, id: str) -> None:
         self._admit()
@@ -106,6 +108,7 @@ class MockCloud(fleet.PodBackend):
         return int(self.db.execute("SELECT COALESCE(MAX(id), 0) FROM pods").fetchone()[0])
 
     def _admit(self) -> None:
+        self.clock.quiet = False
         if self._luck.random() < self.config.faults.throttled:
             raise fleet.Throttled(self._luck.randint(1, 20))
 
