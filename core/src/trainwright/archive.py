@@ -58,7 +58,8 @@ class Archive:
             raise ConfigError(f"episodes cannot be sorted by {column[:40]!r}, only by {', '.join(known)}")
         where, values = _where(filters)
         order = f"{'rowid' if column == 'started' else column} {'DESC' if sort != column else 'ASC'} NULLS LAST, rowid"
-        sql = f"SELECT row FROM episode_rows WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+        chosen = f"SELECT rowid FROM episode_rows WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+        sql = f"SELECT row FROM episode_rows WHERE rowid IN ({chosen}) ORDER BY {order}"
         return [json.loads(row[0]) for row in self._db.stream(sql, *values, limit, offset)]
 
     def counts(self, **filters: Any) -> Rows:
@@ -84,9 +85,15 @@ class Archive:
     def costs(self, run: str | None = None) -> Rows:
         """The ledger's sums by step, kind and GPU for a run, or by kind and GPU for the home."""
         by, values = ("step, kind, gpu", [find_run(self._home.runs, run)]) if run else ("kind, gpu", [])
+        # The inner sums follow an index, which spares sorting every entry.
+        by_step = (
+            "SELECT step, kind, gpu, simulated, COUNT(*) AS entries, COUNT(usd) AS priced, TOTAL(usd) AS usd,"
+            f" TOTAL(seconds) AS seconds FROM ledger {'WHERE run = ?' * bool(run)}"
+            " GROUP BY run, step, kind, gpu, simulated"
+        )
         return self._rows(
-            f"SELECT {by}, simulated, COUNT(*) AS entries, COUNT(*) - COUNT(usd) AS unpriced, TOTAL(usd) AS usd,"
-            f" TOTAL(seconds) AS seconds FROM ledger {'WHERE run = ?' * bool(run)} GROUP BY {by}, simulated",
+            f"SELECT {by}, simulated, SUM(entries) AS entries, SUM(entries - priced) AS unpriced, SUM(usd) AS usd,"
+            f" SUM(seconds) AS seconds FROM ({by_step}) GROUP BY {by}, simulated",
             *values,
         )
 

@@ -37,6 +37,7 @@ MIGRATIONS = (
         input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, seconds REAL NOT NULL, simulated INTEGER NOT NULL
     );
     CREATE INDEX ledger_by_episode ON ledger (episode);
+    CREATE INDEX ledger_by_step ON ledger (run, step, kind, gpu, simulated, usd, seconds);
     CREATE TABLE totals (run TEXT NOT NULL, simulated INTEGER NOT NULL, usd REAL NOT NULL, UNIQUE (run, simulated));
     CREATE TABLE holds (
         name TEXT PRIMARY KEY, usd REAL NOT NULL, run TEXT, simulated INTEGER NOT NULL, lapses REAL NOT NULL
