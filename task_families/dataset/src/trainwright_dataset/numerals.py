@@ -12,7 +12,7 @@ _SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
-_LOOK_ALIKES = str.maketrans("\u2212\u00a0\u202f\u2019E", "-  'e")
+_LOOK_ALIKES = str.maketrans("\u2212\u2019E", "-'e")
 
 
 def spelled(text: str, mark: str) -> str | None:

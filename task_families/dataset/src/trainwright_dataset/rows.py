@@ -16,6 +16,7 @@ _DELIMITERS = ",;\t|"
 _LINES_ABOVE_THE_HEADER = 50
 _LONGEST_LINE = 1 << 20
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip")
+_UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b")
 
 Row = tuple[int, dict[str, str]]
 """A line's number, and its cells under the names that were asked for."""
@@ -131,7 +132,7 @@ class Rows:
 
 
 def _cell(text: str) -> str:
-    text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text).strip().strip("\ufeff\u200b")
+    text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text).translate(_UNSEEN).strip()
     # ="007" is how a spreadsheet is told to keep the zeros.
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text
 

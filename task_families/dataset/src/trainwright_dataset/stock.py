@@ -12,7 +12,7 @@ from pathlib import Path
 
 from trainwright import ConfigError, Item
 from trainwright_dataset.config import Reading
-from trainwright_dataset.graders import plain
+from trainwright_dataset.graders import as_number, plain
 from trainwright_dataset.numerals import decimal_mark, spelled
 from trainwright_dataset.rows import Rows
 
@@ -74,7 +74,7 @@ def stock_of(reading: Reading, sha256: str) -> Stock:
     def entries() -> Iterator[tuple[bytes, int, str, str]]:
         nonlocal incomplete, first_incomplete
         for line, item, group in items_of(rows, reading):
-            if "prompt" not in item or "answer" not in item:
+            if "prompt" not in item or "answer" not in item or _is_a_total(item):
                 incomplete, first_incomplete = incomplete + 1, first_incomplete or line
                 continue
             question = plain(item["prompt"])
@@ -96,6 +96,7 @@ def stock_of(reading: Reading, sha256: str) -> Stock:
         sizes = _sizes(db, ranges)
         if sizes["train"] < _FEWEST_TRAINED or min(sizes.values()) < 2:
             rest = f", or more values of {reading.group_by}" * bool(reading.group_by)
+            rest += f". {incomplete} rows have no prompt or no answer" * bool(incomplete)
             raise ConfigError(
                 f"{path}: {sum(sizes.values())} different, whole rows do not fill four splits: add more{rest}"
             )
@@ -104,6 +105,11 @@ def stock_of(reading: Reading, sha256: str) -> Stock:
         sql = "SELECT TOTAL((copies - 1) * agreed), TOTAL(copies * NOT agreed) FROM kept"
         repeated, conflicting = map(int, db.execute(sql).fetchone())
     return Stock(lines, sizes, repeated, conflicting, incomplete, first_incomplete, rows.encoding)
+
+
+def _is_a_total(item: Item) -> bool:
+    """A spreadsheet's last row, which is no question."""
+    return item["prompt"].lower().rstrip(":") in ("total", "grand total", "sum") and bool(as_number(item["answer"]))
 
 
 def _hash(text: str) -> bytes:

@@ -9,7 +9,8 @@ async function runView([id], query) {
   const terms = Object.fromEntries(named("reward/").map((key) => [key, weighted(key.slice(7))]));
   const models = Object.fromEntries(named("base_model/").map((key) => [key, shortModel(key)]));
   const share = { yaxis: { range: [-0.05, 1.05], tickformat: ".0%" } };
-  const counted = { yaxis: { autorangeoptions: { include: [-0.05, 1] } } };
+  const most = (keys) => Math.max(1, ...both.flatMap((one) => one.steps.flatMap((step) => keys.map((key) => step[key] ?? 0))));
+  const counted = (...keys) => ({ yaxis: { range: [-0.05 * most(keys), 1.05 * most(keys)] } });
   const recorded = (key) => both.some((one) => one.steps.some((step) => step[key] != null));
   const plot = (title, series, layout, height) => Object.keys(series).some(recorded) && arcCard(both, title, series, layout, height);
   return [both, () => [
@@ -32,8 +33,8 @@ async function runView([id], query) {
       plot("Validation and success", { validation_rate: "valid job", job_success_rate: "job finished" }, share),
       recorded("held_out_reward") && plot("Held-out transfer", { mean_reward: "training", held_out_reward: "held out" }),
       plot("Model choice and [prime_rl]", { ...models, prime_rl_share: "sets [prime_rl]" }, share),
-      plot("Distinct jobs", { distinct_jobs: "distinct jobs", left_out: "episodes left out" }, counted),
-      plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "most" }, counted),
+      plot("Distinct jobs", { distinct_jobs: "distinct jobs", left_out: "episodes left out" }, counted("distinct_jobs", "left_out")),
+      plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "most" }, counted("staleness_max")),
       spendCard(both[0])),
     card("Steps", steps.length ? stepTable(steps, run) : faint("No step has finished yet.")),
   ]];
