@@ -50,7 +50,7 @@ def _trial_options(command: _Command) -> _Command:
 @click.argument("checkpoint")
 @_trial_options
 @click.pass_obj
-def evaluate(call: Invocation, checkpoint: str, tasks: Sequence[str], **trials: Any) -> None:
+def evaluate(call: Invocation, /, checkpoint: str, tasks: Sequence[str], **trials: Any) -> None:
     """Score an agent on the test split, with intervals.
 
     CHECKPOINT is RUN:STEP, RUN or "latest" for a run's last step, or an agent such as search or openai:MODEL.
@@ -68,7 +68,7 @@ def evaluate(call: Invocation, checkpoint: str, tasks: Sequence[str], **trials: 
 @click.argument("second", metavar="B")
 @_trial_options
 @click.pass_obj
-def compare(call: Invocation, first: str, second: str, tasks: Sequence[str], **trials: Any) -> None:
+def compare(call: Invocation, /, first: str, second: str, tasks: Sequence[str], **trials: Any) -> None:
     """B less A, in paired episodes, with intervals.
 
     Each is an agent, a checkpoint or a run, as for `evaluate`.

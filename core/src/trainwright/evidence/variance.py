@@ -59,7 +59,7 @@ async def noise(
 
 def decompose(values: Sequence[Sequence[Values]]) -> dict[str, Any]:
     """From a reward's pseudo-values, by job and then by seed."""
-    cells = {
+    cells: dict[tuple[int, ...], float] = {
         (j, s, b): value for j, row in enumerate(values) for s, cell in enumerate(row) for b, value in enumerate(cell)
     }
     # A reward is a mean over all the blocks of items.

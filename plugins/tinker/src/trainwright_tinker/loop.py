@@ -146,7 +146,7 @@ class _Checkpoints(checkpoint_utils.CheckpointManager):
         self._run, self._learner, self._folder = run, learner, folder
 
     async def save_periodic_async(self, step: int, loop_state: dict[str, Any]) -> dict[str, str]:
-        paths = await checkpoint_utils.save_checkpoint_async(
+        paths: dict[str, str] = await checkpoint_utils.save_checkpoint_async(
             self._learner, f"step-{step:04d}", self._folder, loop_state, kind="both", ttl_seconds=None
         )
         point_to(self._run, step, paths)

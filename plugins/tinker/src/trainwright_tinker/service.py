@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import shutil
 import tempfile
@@ -54,6 +55,7 @@ class Service:
     async def learner(self, run: Run) -> tinker.TrainingClient:
         """The agent as the run left it. A warm start takes the weights and begins with a new optimizer."""
         client, config, last = self.client, self._config, run.checkpoint(len(run.steps))
+        learner: tinker.TrainingClient
         resumed = bool(last.step) or last.path.exists()
         if source := last if resumed else run.start:
             path = _path(source, "state")
@@ -63,12 +65,13 @@ class Service:
                 else client.create_training_client_from_state
             )
             with _explained(f"load {source.name} from {path}"):
-                return await (await in_background(lambda: load(path)))
-        seed = run.seed("adapter") % 2**31
-        with _explained(f"make an adapter for {config.model}"):
-            return await (
-                await in_background(lambda: client.create_lora_training_client(config.model, config.lora_rank, seed))
-            )
+                learner = await (await in_background(lambda: load(path)))
+        else:
+            seed = run.seed("adapter") % 2**31
+            make = functools.partial(client.create_lora_training_client, config.model, config.lora_rank, seed)
+            with _explained(f"make an adapter for {config.model}"):
+                learner = await (await in_background(make))
+        return learner
 
 
 @contextlib.asynccontextmanager

@@ -23,6 +23,7 @@ def write_report(archive: Archive, id: str, path: Path | None) -> tuple[Path, in
     path = path or Path(f"{name}.html")
     if path.is_file() and path.stat().st_size and _MARK.encode() not in _beginning(path):
         raise TrainwrightError(f"{path} already exists, and is not a report")
+    pages: dict[str, Any]
     pages, rows = _run(archive, name) if is_run else ({}, archive.episodes(id=name))
     left_out = _add_episodes(archive, pages, [row["id"] for row in reversed(rows)])
     data = as_json({"start": f"{'run' if is_run else 'episode'}/{name}", "pages": pages, "episodes": rows})

@@ -54,12 +54,12 @@ class Rows:
             yield line.rstrip("\x1a")
 
     def _reader(self, lines: Iterator[str], delimiter: str, *, strict: bool) -> Any:
-        quoting = csv.QUOTE_MINIMAL if self._reading.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self._reading.quoted else csv.QUOTE_NONE
         return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
 
     def _header(self, top: Sequence[str]) -> tuple[int, list[str]]:
         """The first line that names every wanted column, under any delimiter."""
-        tried = [
+        tried: list[tuple[int, str, list[str]]] = [
             (number, delimiter, next(self._reader(iter([line[:100_000]]), delimiter, strict=False), []))
             for number, line in enumerate(top, 1)
             for delimiter in _DELIMITERS

@@ -47,7 +47,8 @@ def file_hash(path: Path) -> str:
 
 def items_of(rows: Rows, reading: Reading) -> Iterator[tuple[int, Item, str]]:
     """Each row's line, item and group. An item lacks what its row has left empty."""
-    mark, choices = reading.decimal, {plain(choice): choice for choice in reading.choices}
+    mark: str | None = reading.decimal
+    choices = {plain(choice): choice for choice in reading.choices}
     if reading.grader == "numeric" and not mark:
         mark = decimal_mark(rows, ((line, row[reading.answer]) for line, row in rows))
     for line, row in rows:
