@@ -36,7 +36,7 @@ def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
     questions = ("--file", Path(real["path"], "hidden_eval.jsonl"), "--set", "evaluator.type=stand_in")
     assert lab.json("predict", "model", *questions)["score"] == real["post"]
     assert lab.json("report", "latest")["left_out"] == 0
-    assert lab.json("pods") == []
+    assert lab.json("pods", "down") == []
     assert lab.json("worker", "--once", "--provider", "mock") == {"finished": 1}
     assert len(lab.json("train", "--resume", "--steps", 2)["steps"]) == 2
     with contextlib.closing(Home(lab.home)) as home:

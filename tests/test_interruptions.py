@@ -30,6 +30,7 @@ def count(lab, table):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_keeps_the_baseline_and_the_workspace(lab, number):
     process = reach(lab, "train")
     children = psutil.Process(process.pid).children(recursive=True)
@@ -56,6 +57,7 @@ def test_ctrl_c_during_the_evaluation_keeps_the_training(lab):
 
 
 @pytest.mark.parametrize("command", [("run",), ("worker", "--once")])
+@pytest.mark.slow
 def test_a_job_outlives_a_killed_controller_and_is_not_paid_for_twice(lab, command):
     process = reach(lab, "train")
     process.kill()

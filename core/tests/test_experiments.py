@@ -122,6 +122,7 @@ async def test_an_agent_that_never_answers_gets_its_best_experiment_only_if_that
     assert (episode.status, episode.chosen) == (status, 2 if status == "completed" else None)
 
 
+@pytest.mark.slow
 def test_after_a_kill_no_finished_experiment_is_trained_again(lab):
     allow(lab, max_jobs=3)
     lab.hold("evaluate")

@@ -28,6 +28,7 @@ async def test_the_homes_cap_counts_what_is_in_flight(lab):
     assert (3 < bill(lab)["usd"] <= 5, bill(lab)["running"]) == (True, 0)
 
 
+@pytest.mark.slow
 def test_at_its_cap_a_run_drains_deletes_its_pods_and_can_be_resumed(lab):
     error = lab.json(*TRAIN, "--steps", 12, "--set", "budget.run_usd=3", code=1)["error"]
     (run,) = (entry for entry in lab.json("runs") if entry["kind"] == "run")

@@ -38,7 +38,7 @@ def test_on_a_cluster(toy):
     with tempfile.TemporaryDirectory() as home:  # A short path, for Ray's sockets.
         variables = {"HOME": home, "RAY_TMPDIR": home, "STAND_IN_SIGNALS": home, "MODEL": toy}
         command = ray_cluster.isolated(sys.executable, ray_cluster.__file__, *tests)
-        assert "9 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
+        assert "10 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
 
 
 @inside

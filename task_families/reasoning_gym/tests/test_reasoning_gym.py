@@ -32,6 +32,7 @@ def test_every_generator_is_offered_or_withheld_for_a_reason():
 
 
 @pytest.mark.parametrize("name", OFFERED)
+@pytest.mark.slow
 def test_the_right_answer_scores_1_and_a_reply_is_never_run_as_code(folder, name):
     family = FAMILIES[name]()
     item = json.loads(json.dumps(family.item("tiny", random.Random(0))))

@@ -23,7 +23,6 @@ def write_report(archive: Archive, id: str, path: Path | None) -> tuple[Path, in
     path = path or Path(f"{name}.html")
     if path.is_file() and path.stat().st_size and _MARK.encode() not in _beginning(path):
         raise TrainwrightError(f"{path} already exists, and is not a report")
-    pages: dict[str, Any]
     pages, rows = _run(archive, name) if is_run else ({}, archive.episodes(id=name))
     left_out = _add_episodes(archive, pages, [row["id"] for row in reversed(rows)])
     data = as_json({"start": f"{'run' if is_run else 'episode'}/{name}", "pages": pages, "episodes": rows})
@@ -45,7 +44,7 @@ def _beginning(path: Path) -> bytes:
 def _run(archive: Archive, id: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     whole = run_page(archive, id)
     arc = list(dict.fromkeys([*(step["run"] for step in whole["steps"]), id]))
-    pages = {f"run/{run}": run_page(archive, run) | {"others": []} for run in arc}
+    pages: dict[str, Any] = {f"run/{run}": run_page(archive, run) | {"others": []} for run in arc}
     pages["runs"] = {"runs": [pages[f"run/{run}"]["run"] for run in reversed(arc)]}
     for step in whole["steps"]:
         pages[f"run/{step['run']}/step/{step['step']}"] = step_page(archive, step["run"], step["step"])
