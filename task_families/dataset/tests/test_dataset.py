@@ -112,6 +112,8 @@ def test_a_file_that_cannot_be_read_names_the_cause(content, options, message):
 def test_a_file_with_the_usual_columns_needs_no_task_file():
     _, task = load(table(header=("Prompt", "Answer", "Shop")), prompt="prompt", answer="answer")
     assert tw.Engine().task("data.csv").model_dump(exclude={"options"}) == task.model_dump(exclude={"options"})
+    with pytest.raises(tw.ConfigError, match=r"^[^:]*absent.csv: No such file"):
+        tw.Engine().task("absent.csv")
 
 
 def test_numbers_have_one_spelling_whichever_way_the_file_writes_them():

@@ -46,7 +46,7 @@ def load_task(spec: str, registry: Registry, base_model: str | None = None) -> T
     try:
         table = _fill_in(_TaskFile(**family.settle(written.model_dump(exclude_none=True), base)), family, base)
     except ConfigError as error:
-        raise ConfigError(f"{spec}: {error}") from None
+        raise ConfigError(str(error) if str(error).startswith(f"{path.resolve()}:") else f"{spec}: {error}") from None
     task = validate(Task, table, lambda _: spec)
     if len({model.name for model in task.models}) < len(task.models):
         raise ConfigError(f"{spec}: models: a model is listed twice")
