@@ -289,7 +289,8 @@ class Engine:
     async def _run_job(self, task: Task, job: Job, seed: int, author: str) -> Episode:
         """For `evidence`, whose jobs have passed the probe before, or are made to learn nothing and could not pass."""
         proceedings = self._begin(task, Profile(name=author, scripted=True), seed, None)
-        files = {name: text for name, text in job.files.items() if name not in self.family(task).data()}
+        data = self.family(task).data()
+        files = {name: text for name, text in job.files.items() if name not in data}
         return await proceedings.by_hand(files, Verdict(job=job))
 
     def _trainer_of(self, checkpoint: Checkpoint) -> OuterTrainer:

@@ -24,12 +24,12 @@ def new_id(prefix: str) -> str:
     return f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
 
 
-def _flat(record: Episode) -> dict[str, Any]:
+def _flat(record: Episode, summary: dict[str, Any]) -> dict[str, Any]:
     nested = ("path", "terms", "uplift_ci", "sandbox", "problems", "experiments")
-    low, high = record.uplift_ci or (None, None)
+    low, high = summary["uplift_ci"] or (None, None)
     settings = ("steps", "batch_size", "learning_rate", "temperature")
     return {
-        **{name: value for name, value in record.summary().items() if name not in nested},
+        **{name: value for name, value in summary.items() if name not in nested},
         "started": record.started,
         "family": record.task.family,
         "turns": record.turns,
@@ -47,10 +47,11 @@ class Episodes:
         self._db, self.folder = database, folder
 
     def save(self, record: Episode) -> None:
-        manifest = {"format": self._db.version, **record.summary(), "record": record.model_dump(mode="json")}
+        summary = record.summary()
+        manifest = {"format": self._db.version, **summary, "record": record.model_dump(mode="json")}
         del manifest["path"]
         write_atomically(self.folder / record.id / "manifest.json", to_json(manifest, indent=1).decode())
-        row = _flat(record)
+        row = _flat(record, summary)
         with self._db.transaction():
             self._db.execute(
                 "INSERT INTO episodes VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET record = excluded.record",
