@@ -50,6 +50,11 @@ def test_the_manuals_table_prints(lab, capsys):
     assert re.search(r"0.0003 +0.5", capsys.readouterr().out)
 
 
+def test_the_manuals_report_needs_no_training_run(lab):
+    episode = lab.json("run", "--provider", "simulator")
+    assert episode["id"] in Path(lab.json("report", "latest", "-o", "run.html")["path"]).read_text()
+
+
 def test_the_manuals_grader_and_tool_make_a_valid_job(lab):
     Path("mine.py").write_text(blocks("own-data.md", "python")[0])
     Path("a.csv").write_text("prompt,answer,notes\n" + "".join(f"case {n},{n * n},{n * n}\n" for n in range(60)))

@@ -14,7 +14,7 @@ def test_run_prints_the_contracts_fields_and_can_be_looked_up_again(lab):
     episode = lab.json("run")
     assert episode.keys() >= set(CONTRACT.split())
     assert (episode["status"], episode["agent"], episode["scripted"]) == ("completed", "reference", True)
-    assert lab.json("show", episode["id"][-8:]) == episode
+    assert lab.json("show", episode["id"][-8:]) == lab.json("show", "latest") == episode
     assert [row["id"] for row in lab.json("runs")] == [episode["id"]]
     assert [kind["kind"] for kind in lab.json("costs")["kinds"]] == ["baseline", "job"]
     assert lab.json("baselines")[0]["score"] == episode["pre"]
@@ -129,7 +129,7 @@ def test_train_resumes_with_its_own_settings(lab):
     assert [(step["step"], step["episodes"]) for step in resumed["steps"]] == [(1, 2), (2, 2), (3, 2)]
     rewards = [lab.json("show", episode)["reward"] for episode in resumed["steps"][2]["episode_ids"]]
     assert resumed["steps"][2]["mean_reward"] == sum(rewards) / 2
-    assert lab.json("show", first["id"]) == resumed
+    assert lab.json("show", first["id"]) == lab.json("show", "latest") == resumed
 
 
 @pytest.mark.parametrize(

@@ -92,8 +92,13 @@ def _print_csv(call: Invocation, limit: int | None) -> None:
 @shared_options
 @click.pass_obj
 def show(call: Invocation, id: str) -> None:
-    """Show an episode or a run. Any unique part of its id will do."""
+    """Show an episode or a run.
+
+    ID is any unique part of its id, or "latest" for the latest run, or without one the latest episode.
+    """
     with call.existing_home() as home:
+        if home and id == "latest":
+            id = (home.runs.matching() or [home.episodes.find(id).id])[-1]
         trainings = [home.runs.summary(run) for run in home.runs.matching(id)] if home else []
         episodes = home.episodes.matching(id, limit=2) if home else []
     if len(trainings) + len(episodes) != 1:

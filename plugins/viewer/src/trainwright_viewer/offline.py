@@ -18,7 +18,7 @@ _MARK = '<meta name="generator" content="trainwright-viewer">'
 
 def write_report(archive: Archive, id: str, path: Path | None) -> tuple[Path, int]:
     """Returns the file, and how many episodes it does not hold in full."""
-    is_run = id == "latest" or any(id in run["id"] for run in archive.runs())
+    is_run = any(id == "latest" or id in run["id"] for run in archive.runs())
     name = archive.run(id)["id"] if is_run else archive.episode(id).id
     path = path or Path(f"{name}.html")
     if path.is_file() and path.stat().st_size and _MARK.encode() not in _beginning(path):
