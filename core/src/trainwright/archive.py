@@ -76,11 +76,8 @@ class Archive:
         return [{**row, "terms": json.loads(row["terms"])} for row in self._rows(sql, find_run(self._home.runs, run))]
 
     def episode(self, id: str) -> Episode:
-        """The whole record, by its id or a unique part of that."""
-        exact = self._home.episodes.get(id)
-        if len(found := [exact] if exact else self._home.episodes.matching(id, limit=2)) != 1:
-            raise TrainwrightError(f"{'several episodes match' if found else 'no episode matches'} {id[:80]!r}")
-        return found[0]
+        """The whole record, by a unique part of its id, or the "latest"."""
+        return self._home.episodes.find(id)
 
     def costs(self, run: str | None = None) -> Rows:
         """The ledger's sums by step, kind and GPU for a run, or by kind and GPU for the home."""

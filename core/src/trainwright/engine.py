@@ -178,12 +178,7 @@ class Engine:
 
     def episode(self, id: str) -> Episode:
         """The stored episode whose id contains this, or the "latest"."""
-        part, limit = ("", 1) if id == "latest" else (id, 2)
-        found = self.home.episodes.matching(part, limit) if self._has_home() else []
-        if len(found) != 1:
-            matches = "several episodes match" if found else "no episode matches"
-            raise TrainwrightError(f"{matches} {id!r}; see `trainwright runs`")
-        return found[0]
+        return self._home_with(f"episode {id!r}").episodes.find(id)
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
         """The agent's part alone, with no baselines, job or record. True if it ended in a valid job."""
@@ -220,9 +215,7 @@ class Engine:
 
     def checkpoint(self, name: str) -> Checkpoint:
         """By `RUN:STEP`, by `RUN` or "latest" for a run's last step, or by its path."""
-        if not self._has_home():
-            raise TrainwrightError(f"{self.settings.home} is not a home, so it has no checkpoint {name!r}")
-        return find_checkpoint(self.home.runs, name)
+        return find_checkpoint(self._home_with(f"checkpoint {name!r}").runs, name)
 
     def serve(self, checkpoint: Checkpoint) -> AbstractAsyncContextManager[Callable[[int], Policy]]:
         """Load a trained agent. What it yields makes one episode's policy from a seed."""
@@ -302,8 +295,11 @@ class Engine:
         trainer: OuterTrainer = plugin(config)
         return trainer
 
-    def _has_home(self) -> bool:
-        return (self.settings.home.expanduser() / DATABASE).exists()
+    def _home_with(self, wanted: str) -> Home:
+        """Looking something up must not make a home."""
+        if not (self.settings.home.expanduser() / DATABASE).exists():
+            raise TrainwrightError(f"{self.settings.home} is not a home, so it has no {wanted}")
+        return self.home
 
     def _eval_seed(self) -> str:
         return self.settings.eval.seed or self.home.eval_seed()

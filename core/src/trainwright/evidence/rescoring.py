@@ -6,7 +6,6 @@ from typing import Any
 
 from trainwright.engine import Engine
 from trainwright.episodes.record import Episode
-from trainwright.errors import TrainwrightError
 from trainwright.outer.checkpoints import find_run
 from trainwright.outer.metrics import mean
 from trainwright.plugins.choosing import chosen_reward
@@ -17,9 +16,7 @@ _NO_ADVANTAGE = 1e-9
 def rescore(engine: Engine, run: str) -> dict[str, Any]:
     """Apply the engine's reward to the groups that a run trained on."""
     reward = chosen_reward(engine.settings, engine.registry)
-    if not engine._has_home():
-        raise TrainwrightError(f"{engine.settings.home} is not a home, so it has no run {run!r}")
-    home, steps, rows = engine.home, [], []
+    home, steps, rows = engine._home_with(f"run {run!r}"), [], []
     for step in home.runs.steps(run := find_run(home.runs, run)):
         found: list[dict[str, Any]] = []
         for number, group in enumerate(group for group in step.groups if group.trained):

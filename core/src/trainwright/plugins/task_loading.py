@@ -7,7 +7,7 @@ from trainwright.errors import ConfigError
 from trainwright.inputs.tables import Table, nearest, validate
 from trainwright.inputs.text import read_table
 from trainwright.plugins.registry import Registry
-from trainwright.settings.schema import Settings
+from trainwright.settings.schema import DATA_FILES, TASK_FILES, Settings
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
 from trainwright.tasks.task import Task
@@ -29,9 +29,9 @@ class _TaskFile(Table):
 def load_task(spec: str, registry: Registry, base_model: str | None = None) -> Task:
     """Read a task. `base_model` replaces its models with that one."""
     path = Path(spec).expanduser()
-    if path.suffix.lower() in (".toml", ".json"):
+    if path.suffix.lower() in TASK_FILES:
         written, base = validate(_TaskFile, read_table(path), lambda _: spec), path.parent
-    elif path.suffix.lower() in (".csv", ".tsv", ".jsonl"):
+    elif path.suffix.lower() in DATA_FILES:
         written, base = _TaskFile(family="dataset", options={"file": spec}), Path()
     else:
         name, _, level = spec.partition(":")

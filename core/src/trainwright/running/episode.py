@@ -159,7 +159,9 @@ class Proceedings:
         link_tree(folder / "adapter", self._folder / "adapter")
         if chosen.result.fault:
             return chosen.result, chosen.cached
-        result = await self.scorer.score_trained(self.record, recipe, chosen.key, self.on_progress)
+        result = await self.scorer.score_trained(
+            self.record, recipe, chosen.key, chosen.result.trained, self.on_progress
+        )
         write_atomically(self._folder / "result.json", result.model_dump_json())
         return result, chosen.cached
 

@@ -14,7 +14,7 @@ from typing import Any
 from trainwright.disk import link_tree
 from trainwright.episodes.record import Baseline, Episode
 from trainwright.errors import InfrastructureFault, OverBudget
-from trainwright.jobs.bundle import Bundle, Progress, Result
+from trainwright.jobs.bundle import Bundle, Progress, Result, Trained
 from trainwright.jobs.evaluation import Evaluator
 from trainwright.jobs.folder import TRAINED_ON, TRANSCRIPTS
 from trainwright.jobs.job import Job
@@ -109,15 +109,15 @@ class Scorer:
         usable = result.fault is None or result.fault.kind == "job"
         return Outcome(result, self.home.job_folder(key), cached=usable and self.home.queue.is_reuse(key, episode.id))
 
-    async def score_trained(self, episode: Episode, recipe: Recipe, key: str, on_progress: OnProgress) -> Result:
+    async def score_trained(
+        self, episode: Episode, recipe: Recipe, key: str, trained: Trained | None, on_progress: OnProgress
+    ) -> Result:
         """Score the adapter of the experiment with this key, and link the transcripts into the episode's folder."""
         bundle, evaluation = await self._like_the_baseline(episode, recipe.job)
         bundle = bundle.model_copy(update={"job": recipe.job, "seed": recipe.seed, "adapter_of": key})
         result = await self._wait(own := digest(evaluation, key)[:32], bundle, on_progress, self.payer(episode))
         link_tree(self.home.job_folder(own), Path(episode.path), TRANSCRIPTS)
-        earlier, seen = self.home.queue.look(key), self.home.job_folder(key) / TRAINED_ON
-        trained = earlier.trained if isinstance(earlier, Result) else None
-        if trained and seen.exists():
+        if trained and (seen := self.home.job_folder(key) / TRAINED_ON).exists():
             trained = trained.model_copy(update={"overlap": overlap(bundle.items, set(json.loads(seen.read_bytes())))})
         return result.model_copy(update={"trained": trained})
 

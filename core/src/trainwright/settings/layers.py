@@ -14,11 +14,10 @@ from dotenv.parser import parse_stream
 from trainwright.errors import ConfigError
 from trainwright.inputs.tables import Key, flatten, validate
 from trainwright.inputs.text import read_table, read_text
-from trainwright.settings.schema import PLUGIN_TABLES, Settings, source_of
+from trainwright.settings.schema import DATA_FILES, PLUGIN_TABLES, TASK_FILES, Settings, source_of
 
 CONFIG_FILE = "trainwright.toml"
 PREFIX = "TRAINWRIGHT_"
-_TASK_FILES = (".toml", ".json", ".csv", ".tsv", ".jsonl")
 
 Assignment = tuple[Key, Any, str]
 """A key, its value, and where that came from."""
@@ -88,7 +87,7 @@ def _from_file(path: Path) -> Iterator[Assignment]:
     def beside(value: Any, key: Key) -> Any:
         if isinstance(value, list):
             return [beside(part, key) for part in value]
-        is_path = isinstance(value, str) and (key == ("home",) or value.lower().endswith(_TASK_FILES))
+        is_path = isinstance(value, str) and (key == ("home",) or value.lower().endswith(TASK_FILES + DATA_FILES))
         return str(path.parent / Path(value).expanduser()) if is_path else value
 
     for key, value in flatten(read_table(path)):

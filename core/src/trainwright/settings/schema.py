@@ -8,6 +8,8 @@ from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 from trainwright.inputs.tables import Key, Table, validate
 from trainwright.plugin import Plugin
 
+TASK_FILES, DATA_FILES = (".toml", ".json"), (".csv", ".tsv", ".jsonl")
+"""A task that ends in one of these is a path."""
 PLUGIN_TABLES = {
     "agent": "agent",
     "provider": "provider",

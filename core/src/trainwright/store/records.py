@@ -74,6 +74,15 @@ class Episodes:
     def get(self, id: str) -> Episode | None:
         return next(map(self._read, self._db.rows("SELECT id, record FROM episodes WHERE id = ?", id)), None)
 
+    def find(self, part: str) -> Episode:
+        """The one episode whose id contains `part`, or the newest for "latest"."""
+        if exact := self.get(part):  # This uses the index.
+            return exact
+        if len(found := self.matching("", 1) if part == "latest" else self.matching(part, 2)) != 1:
+            matches = "several episodes match" if found else "no episode matches"
+            raise TrainwrightError(f"{matches} {part[:80]!r}; see `trainwright runs`")
+        return found[0]
+
     def keep_recipe(self, record: Episode, recipe: Recipe) -> None:
         write_atomically(self.folder / record.id / _RECIPE, recipe.model_dump_json(indent=1))
 
