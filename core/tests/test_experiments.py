@@ -17,11 +17,6 @@ A_STEP = 32 * 512
 """The most tokens that a step of the starter can train on."""
 
 
-def allow(lab, **keys):
-    path = lab.folder / "task.toml"
-    path.write_text("".join(f"{key} = {value}\n" for key, value in keys.items()) + path.read_text())
-
-
 def steps(old, new):
     return edit(f"steps = {old}", f"steps = {new}")
 
@@ -40,7 +35,7 @@ async def on_puppet(lab, policy, *overrides, jobs=None):
 
 
 async def test_only_the_choice_is_scored_on_hidden_items_and_it_is_not_trained_again(lab):
-    allow(lab, max_jobs=3)
+    lab.allow(max_jobs=3)
     agent = Script(steps(8, 2), RUN, steps(2, 5), RUN, RESULTS, steps(5, 1), RUN, RESULTS, RUN, choose(2))
     episode = await lab.episode(agent, "reward.weights={job_quality=1, compute_used=-1}")
     assert (episode.status, episode.chosen, episode.attempts, episode.settings.steps) == ("completed", 2, 1, 5)
@@ -72,7 +67,7 @@ async def test_with_one_job_the_agent_hears_nothing_of_experiments(lab):
 
 
 async def test_jobs_and_tokens_are_limited_and_the_agent_sees_what_is_left(lab):
-    allow(lab, max_jobs=2, compute_tokens=8 * A_STEP)
+    lab.allow(max_jobs=2, compute_tokens=8 * A_STEP)
     agent = Script(
         RUN, steps(4, 5), RUN, steps(5, 9), RUN, steps(9, 3), RUN, steps(3, 1), RUN, SUBMIT, choose(7), choose(1)
     )
@@ -87,7 +82,7 @@ async def test_jobs_and_tokens_are_limited_and_the_agent_sees_what_is_left(lab):
 
 
 async def test_submitting_cancels_the_experiments_that_still_run_and_charges_them_in_full(lab):
-    allow(lab, max_jobs=3)
+    lab.allow(max_jobs=3)
     jobs = Puppet()
     jobs.holds = lambda _, bundle: bundle.job.settings.steps == 8 or len(jobs.started) < 2
     episode = await on_puppet(lab, Script(RUN, steps(8, 2), RUN, SUBMIT), jobs=jobs)
@@ -96,7 +91,7 @@ async def test_submitting_cancels_the_experiments_that_still_run_and_charges_the
 
 
 async def test_an_experiment_that_a_machine_lost_is_given_back_and_never_costs_the_agent(lab):
-    allow(lab, max_jobs=2)
+    lab.allow(max_jobs=2)
     jobs = Puppet()
     jobs.breaks = lambda number, _: number == 0
     agent = Script(RUN, RESULTS, choose(1))
@@ -106,7 +101,7 @@ async def test_an_experiment_that_a_machine_lost_is_given_back_and_never_costs_t
 
 
 async def test_a_failed_experiment_is_the_agents_and_is_not_scored(lab):
-    allow(lab, max_jobs=2)
+    lab.allow(max_jobs=2)
     lab.fail("train", "nan")
     agent = Script(RUN, RESULTS, choose(1))
     episode = await lab.episode(agent)
@@ -116,7 +111,7 @@ async def test_a_failed_experiment_is_the_agents_and_is_not_scored(lab):
 
 @pytest.mark.parametrize("submit_best, status", [("false", "no_submission"), ("true", "completed")])
 async def test_an_agent_that_never_answers_gets_its_best_experiment_only_if_that_is_set(lab, submit_best, status):
-    allow(lab, max_jobs=2)
+    lab.allow(max_jobs=2)
     agent = Script(RUN, edit("1e-05", "0.0003"), RUN)
     episode = await on_puppet(lab, agent, f"episode.submit_best={submit_best}")
     assert (episode.status, episode.chosen) == (status, 2 if status == "completed" else None)
@@ -124,7 +119,7 @@ async def test_an_agent_that_never_answers_gets_its_best_experiment_only_if_that
 
 @pytest.mark.slow
 def test_after_a_kill_no_finished_experiment_is_trained_again(lab):
-    allow(lab, max_jobs=3)
+    lab.allow(max_jobs=3)
     lab.hold("evaluate")
     killed = lab.spawn("run")
     wait_until(lambda: lab.arrivals("evaluate"))
@@ -143,7 +138,7 @@ def test_after_a_kill_no_finished_experiment_is_trained_again(lab):
 
 
 async def test_a_resumed_agent_is_not_asked_or_paid_for_its_earlier_turns(lab):
-    allow(lab, max_jobs=2)
+    lab.allow(max_jobs=2)
     before, after = (
         Script(steps(8, 3), RUN, RESULTS, tw.InfrastructureFault("down"), usd=0.1),
         Script(choose(1), usd=0.1),
@@ -160,7 +155,7 @@ async def test_a_resumed_agent_is_not_asked_or_paid_for_its_earlier_turns(lab):
 
 
 async def test_experiments_at_once_on_pods_stay_within_the_episodes_dollars_and_the_choice_is_still_scored(lab):
-    allow(lab, max_jobs=4)
+    lab.allow(max_jobs=4)
     agent = Script(RUN, steps(8, 7), RUN, steps(7, 6), RUN, steps(6, 5), RUN, RESULTS, choose(1))
     quick = "provider={type='mock', speed=100000, job_minutes=[10, 10], stragglers=0, ladder=[{gpu='NVIDIA A40'}]}"
     free = await lab.episode(Script(RUN, choose(1)), quick, "home=free")
@@ -177,7 +172,7 @@ async def test_experiments_at_once_on_pods_stay_within_the_episodes_dollars_and_
 
 @pytest.mark.parametrize("agent", ["reference", "search"])
 async def test_scripted_agents_choose_by_dev_score_and_can_be_rehearsed(lab, agent):
-    allow(lab, max_jobs=3)
+    lab.allow(max_jobs=3)
     async with lab.engine(MOCK, f"agent.type={agent}") as engine:
         task = engine.task()
         rehearsed, episode = await asyncio.gather(

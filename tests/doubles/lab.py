@@ -63,6 +63,11 @@ class Lab:
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(self.site), str(Path(__file__).parent)]))
         monkeypatch.setenv("STAND_IN_SIGNALS", str(self.signals))
 
+    def allow(self, **keys):
+        """Set top-level keys of the task."""
+        path = self.folder / "task.toml"
+        path.write_text("".join(f"{key} = {value}\n" for key, value in keys.items()) + path.read_text())
+
     def engine(self, *overrides, **options):
         return tw.Engine(tw.load_settings(overrides=overrides), **options)
 

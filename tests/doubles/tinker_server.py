@@ -24,7 +24,7 @@ LEFT_OUT = "torch\npeft\naccelerate\n"
 BACKEND = {"max_lora_adapters": 24, "max_lora_rank": 8, "train_micro_batch_size": 1, "sample_max_num_sequences": 1}
 
 
-def _install(folder):
+def install(folder):
     """SkyRL needs Python 3.12, which uv downloads where the machine has none."""
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     python = next(iter(sorted(pyenv.glob("versions/3.12.*/bin/python"))), "3.12")
@@ -35,20 +35,12 @@ def _install(folder):
 
 
 class TinkerServer:
-    def __init__(self, folder, model):
+    def __init__(self, python, folder, model):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.url, self._folder = f"http://127.0.0.1:{port}", folder
         command = [
-            *(
-                _install(folder),
-                "-P",
-                Path(__file__).with_name("tinker_serve.py"),
-                "--port",
-                port,
-                "--base-model",
-                model,
-            ),
+            *(python, "-P", Path(__file__).with_name("tinker_serve.py"), "--port", port, "--base-model", model),
             *("--backend", "jax", "--backend-config", json.dumps(BACKEND)),
             *("--database-url", f"sqlite:///{folder}/t.db", "--checkpoints-base", folder / "checkpoints"),
         ]
@@ -66,6 +58,10 @@ class TinkerServer:
                 return httpx.get(f"{self.url}/api/v1/healthz", trust_env=False).is_success
 
         wait_until(healthy, 300)
+
+    def use(self, monkeypatch):
+        monkeypatch.setenv("TINKER_BASE_URL", self.url)
+        monkeypatch.setenv("TINKER_API_KEY", "tml-dummy")
 
     def requests(self, kind):
         """The bodies of all requests of a kind, oldest first."""

@@ -1,8 +1,9 @@
 """A real two-layer Llama whose weights are set so that it behaves like an agent, with a tokenizer of its own.
 
-Whole tool calls are single tokens. Its reply is one of the edits, all about as likely, and then a submission.
+Whole tool calls are single tokens. Whatever it is told, its reply is one of its moves, all about as likely.
 """
 
+import itertools
 import json
 
 import numpy as np
@@ -25,20 +26,40 @@ def xml(name, **arguments):
 
 EDITS = [xml("edit_file", path="job.toml", old="1e-05", new=rate) for rate in RATES]
 SUBMISSION = xml("submit_job")
+_CHAT = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
 def make_agent(folder):
-    tokenizer = _tokenizer()
+    """It makes one of the edits and submits, in one turn."""
+    return _make(folder, EDITS, [SUBMISSION])
+
+
+def make_experimenter(folder, write=xml):
+    """It makes one call a turn, at random, until it has run an experiment and named it."""
+    edit = write("edit_file", path="job.toml", old="1e-05", new=RATES[2])
+    return _make(folder, [edit, write("run_experiment"), write("get_results"), write("submit_job", experiment=1)], [])
+
+
+def compact(name, **arguments):
+    return f"{name}({', '.join(map(str, arguments.values()))})"
+
+
+def _make(folder, moves, ending):
+    tokenizer = _tokenizer([*moves, *ending])
     tokenizer.save_pretrained(folder)
-    *edits, submission, end = tokenizer.convert_tokens_to_ids([*EDITS, SUBMISSION, END])
+    first, then = (tokenizer.convert_tokens_to_ids(texts) for texts in (moves, [*ending, END]))
     rng = np.random.default_rng(0)
     # An embedding says which kind of token it is, and the head says which tokens follow that kind.
     embedding, head = np.zeros((2, len(tokenizer), _WIDTH))
     embedding[:, 0] = 1
-    for kind, tokens in ((1, edits), (2, [submission])):
+    head[first, 0] = 5
+    for kind, (tokens, following) in enumerate(itertools.pairwise([first, *then]), 1):
         embedding[tokens] = np.eye(_WIDTH)[kind]
-    head[edits, 0] = head[submission, 1] = head[end, 2] = 5
-    head[edits, 3:] = rng.normal(0, 0.1, (len(edits), _WIDTH - 3))
+        head[following, kind] = 5
+    head[first, 3:] = rng.normal(0, 0.1, (len(first), _WIDTH - 3))
     weights = {"model.embed_tokens": embedding, "lm_head": head, "model.norm": np.ones(_WIDTH)}
     for layer in (f"model.layers.{number}" for number in range(2)):
         weights |= {f"{layer}.{name}_layernorm": np.ones(_WIDTH) for name in ("input", "post_attention")}
@@ -49,12 +70,12 @@ def make_agent(folder):
     )
     shape = {"hidden_size": _WIDTH, "intermediate_size": _WIDTH, "num_hidden_layers": 2, "num_attention_heads": 1}
     transformers.LlamaConfig(
-        architectures=["LlamaForCausalLM"], vocab_size=len(tokenizer), eos_token_id=end, dtype="float32", **shape
+        architectures=["LlamaForCausalLM"], vocab_size=len(tokenizer), eos_token_id=then[-1], dtype="float32", **shape
     ).save_pretrained(folder)
     return str(folder)
 
 
-def _tokenizer():
+def _tokenizer(calls):
     """Byte-level BPE, with merges across words so that the prompt is short."""
     model = tokenizers.Tokenizer(tokenizers.models.BPE())
     model.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
@@ -65,8 +86,8 @@ def _tokenizer():
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False)
     model.train_from_iterator([system["content"]], trainer)
     model.add_special_tokens(["<|im_start|>", END])
-    model.add_tokens(["<think>", "</think>", *EDITS, SUBMISSION])
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=model, eos_token=END)
+    model.add_tokens(["<think>", "</think>", *calls])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=model, eos_token=END, chat_template=_CHAT)
 
 
 def on_tinker(lab, agent, **changes):

@@ -12,10 +12,11 @@ import torch
 import transformers
 
 import trainwright as tw
+from experimenting import check_step
 from lab import wait_until
 from puppet import Puppet
-from tinker_server import TinkerServer
-from toy_agent import on_tinker
+from tinker_server import TinkerServer, install
+from toy_agent import make_experimenter, on_tinker
 from trainwright import testing
 from trainwright.store.home import Home
 from trainwright_tinker import TinkerTrainer
@@ -26,16 +27,20 @@ MOCK = ("--set", "provider={type='mock', speed=100000}")
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory, toy_agent):
-    with contextlib.closing(TinkerServer(tmp_path_factory.mktemp("server"), toy_agent)) as server:
+def python(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("skyrl"))
+
+
+@pytest.fixture(scope="module")
+def started(tmp_path_factory, python, toy_agent):
+    with contextlib.closing(TinkerServer(python, tmp_path_factory.mktemp("server"), toy_agent)) as server:
         server.wait()
         yield server
 
 
 @pytest.fixture
 def tinker(started, monkeypatch):
-    monkeypatch.setenv("TINKER_BASE_URL", started.url)
-    monkeypatch.setenv("TINKER_API_KEY", "tml-dummy")
+    started.use(monkeypatch)
     return started
 
 
@@ -127,6 +132,19 @@ def test_after_a_kill_no_job_is_trained_and_no_episode_is_sampled_again(tinker, 
     assert len(lab.arrivals("train")) == earlier + len(jobs)
     assert len(tinker.requests("sample")) == sampled + 6
     check_updates(tinker, lab, run)
+
+
+def test_the_agent_is_trained_on_its_experiments(lab, python, tmp_path, monkeypatch):
+    agent = make_experimenter(tmp_path / "agent")
+    on_tinker(lab, agent, max_steps_off_policy=0, group_size=8, steps=1)
+    lab.allow(max_jobs=2)
+    with contextlib.closing(TinkerServer(python, tmp_path, agent)) as tinker:
+        lab.json("baselines", *MOCK)
+        tinker.wait()
+        tinker.use(monkeypatch)
+        run = lab.json("train", *MOCK)
+        check_updates(tinker, lab, run)
+    check_step(lab.home, *run["steps"])
 
 
 class TestConformance(testing.OuterTrainerSuite):

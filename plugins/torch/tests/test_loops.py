@@ -11,7 +11,9 @@ import transformers
 from safetensors.torch import load_file
 
 import trainwright as tw
+from experimenting import check_step
 from stand_ins import SUBMIT, Script, edit
+from toy_agent import compact, make_experimenter
 from toy_models import PAID_FOR_BREVITY
 from trainwright import evidence
 
@@ -95,12 +97,22 @@ async def test_an_episode_without_a_reward_leaves_its_group(train):
 
 
 async def test_the_agent_imitates_experiments_without_any_job_running(train, lab):
-    (lab.folder / "task.toml").write_text("max_jobs = 2\n" + (lab.folder / "task.toml").read_text())
+    lab.allow(max_jobs=2)
     run = await train(1, "outer.warm_start_steps=1", "outer.warm_start_batch=1", "outer.group_size=2")
     with tw.Archive(lab.home) as archive:
         assert [row["kind"] for row in archive.costs() if row["simulated"]] == ["baseline"]
         played = Path(archive.episode(run["steps"][0]["episode_ids"][0]).path, "trajectory.jsonl").read_text()
     assert "submit_job(experiment)" in played and "up to 2 experiments" in played
+
+
+def test_the_agent_is_trained_on_its_experiments(lab, tmp_path):
+    lab.allow(max_jobs=2)
+    outer = f"outer={{model='{make_experimenter(tmp_path, compact)}', group_size=8, warm_start_steps=0, steps=1}}"
+    run = lab.json("train", "--set", outer, "--set", "provider={type='mock', speed=100000}")
+    (step,) = run["steps"]
+    check_step(lab.home, step)
+    assert step["metrics"]["samples_trained"] == 8 and step["metrics"]["logprob_gap"] < 1e-3
+    assert not torch.equal(*(weights(Path(run["path"], f"checkpoints/step-000{n}")) for n in (0, 1)))
 
 
 async def test_a_step_without_any_reward_stops_the_run_and_says_how_to_go_on(train):

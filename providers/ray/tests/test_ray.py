@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import ray_cluster
+from experimenting import check_episode
 from installing import run
 from lab import alive, wait_until
 from trainwright import testing
@@ -48,12 +49,12 @@ class TestConformance(testing.ProviderSuite):
 
 
 @inside
-def test_a_real_torch_job_runs(lab):
+def test_real_torch_jobs_run_as_experiments(lab):
     Path("trainwright.toml").write_text("task = 'task.toml'\n")
-    task = f"family = 'calc_chain'\neval_items = 8\nmodels = [{json.dumps(os.environ['MODEL'])}]\n"
+    task = f"family = 'calc_chain'\neval_items = 8\nmax_jobs = 2\nmodels = [{json.dumps(os.environ['MODEL'])}]\n"
     Path("task.toml").write_text(task + "[limits]\nmax_steps = 1\nmax_batch_size = 8\n")
     episode = lab.json(*RUN, "--set", "inner.device=cpu", "--set", "evaluator.device=cpu")
-    assert episode["status"] == "completed", episode["error"]
+    check_episode(episode)
     assert Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
 
 

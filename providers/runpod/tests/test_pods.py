@@ -13,6 +13,7 @@ import pytest
 
 import trainwright as tw
 from clouds import bundle, eventually
+from experimenting import check_episode
 from lab import install, wait_until
 from runpod_api import KEY, HurriedClock, Runpod
 from trainwright import testing
@@ -66,6 +67,12 @@ def test_a_pod_with_only_python_gets_our_packages_and_a_strangers_family(lab, ap
     assert (episode["status"], episode["task"]) == ("completed", "my_boxes:tiny"), episode["error"]
     (libraries,) = api.folder.glob("pod1/root/environments/*/lib/*/site-packages")
     assert (libraries / "pydantic").is_dir() and not list(libraries.glob("*trainwright*"))
+
+
+def test_experiments_run_on_pods_and_the_chosen_adapter_goes_back_to_be_scored(lab, api, stand_ins):
+    lab.allow(max_jobs=2)
+    check_episode(lab.json(*RUN, "--set", "provider.idle_minutes=10"))
+    assert (len(lab.arrivals("train")), len(lab.arrivals("evaluate")), api.pods) == (2, 3, {})
 
 
 def test_a_killed_controllers_job_finishes_and_is_adopted(lab, api, stand_ins):
