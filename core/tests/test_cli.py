@@ -15,6 +15,7 @@ def test_run_prints_the_contracts_fields_and_can_be_looked_up_again(lab):
     assert episode.keys() >= set(CONTRACT.split())
     assert (episode["status"], episode["agent"], episode["scripted"]) == ("completed", "reference", True)
     assert lab.json("show", episode["id"][-8:]) == lab.json("show", "latest") == episode
+    assert "no training run yet" in lab.json("evaluate", "latest", code=1)["error"]
     assert [row["id"] for row in lab.json("runs")] == [episode["id"]]
     assert [kind["kind"] for kind in lab.json("costs")["kinds"]] == ["baseline", "job"]
     assert lab.json("baselines")[0]["score"] == episode["pre"]

@@ -3,11 +3,14 @@
 import contextlib
 import os
 import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from trainwright.engine import Engine
 from trainwright.errors import TrainwrightError
+from trainwright.fleet.provider import at_home
 from trainwright.plugins.choosing import chosen, effective_settings
 from trainwright.plugins.registry import Registry
 from trainwright.portable.sandbox import Sandbox, SandboxUnavailable
@@ -37,6 +40,14 @@ def examine(load: Callable[[], Settings]) -> list[Check]:
         engine.policy(task := engine.task(), 0)
         return f"{engine.settings.agent.type}, on {task.name}"
 
+    def provider() -> str:
+        registry = Registry()
+        # A provider needs a home, and the user's must not be made or changed.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Home(Path(scratch))) as empty:
+            made = at_home(*chosen("provider", load(), registry), empty, registry)
+            made.capacity()
+        return f"{made.name} is configured"
+
     def outer() -> str:
         plugin, config = chosen("outer", load(), Registry())
         plugin(config).check()
@@ -60,7 +71,7 @@ def examine(load: Callable[[], Settings]) -> list[Check]:
             jobs = "".join(f"; {count} jobs {state}" for state, count in opened.queue.counts().items())
             return f"{path}, format {opened.format}; {free:.0f} GB free{jobs}"
 
-    return [_check(part) for part in (plugins, settings, agent, outer, sandbox, home)]
+    return [_check(part) for part in (plugins, settings, agent, provider, outer, sandbox, home)]
 
 
 def _check(part: Callable[[], str]) -> Check:

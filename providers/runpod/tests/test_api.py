@@ -214,3 +214,13 @@ async def test_one_listing_that_omits_a_pod_or_fails_does_not_lose_it(api):
     api.script["list"] = [lambda normal: normal()] * 2 + [(200, {"pods": []}, {}), problem(503)]
     assert (await run(api)).scores
     assert len(api.made) == 1
+
+
+def test_doctor_finds_a_missing_key_and_neither_calls_runpod_nor_makes_a_home(lab, api, monkeypatch):
+    doctor = ("doctor", "--set", "provider.type=runpod")
+    assert lab.json(*doctor)["ok"]
+    monkeypatch.delenv("RUNPOD_API_KEY")
+    monkeypatch.setenv("HOME", str(lab.folder))
+    (failed,) = (check for check in lab.json(*doctor, code=1)["checks"] if not check["ok"])
+    assert failed["name"] == "provider" and "RUNPOD_API_KEY" in failed["detail"]
+    assert not api.calls and not lab.home.exists()

@@ -115,7 +115,7 @@ def show(call: Invocation, id: str) -> None:
 @shared_options
 @click.pass_obj
 def doctor(call: Invocation) -> int:
-    """Check the plugins, settings, sandbox and home."""
+    """Check the plugins, settings, keys, sandbox and home."""
     checks = examine(call.settings)
     healthy = all(check.ok for check in checks)
     rows = [(check.name, "ok" if check.ok else "FAILED", check.detail) for check in checks]

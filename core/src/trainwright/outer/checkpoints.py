@@ -29,6 +29,8 @@ def checkpoint_at(runs: Runs, run: str, step: int) -> Checkpoint:
 def find_run(runs: Runs, part: str) -> str:
     """The one run whose id contains `part`, or the newest for "latest"."""
     found = runs.matching()[-1:] if part == "latest" else runs.matching(part)
+    if part == "latest" and not found:
+        raise TrainwrightError("this home has no training run yet: `trainwright train` makes one")
     if len(found) != 1:
         raise TrainwrightError(f"{len(found)} runs match {part!r}; `trainwright runs` lists them")
     return found[0]
