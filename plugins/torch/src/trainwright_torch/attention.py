@@ -18,11 +18,12 @@ _T = TypeVar("_T")
 class Memory:
     """What one set of weights gave for each node. Tensors have the nodes along their second-last axis."""
 
-    def __init__(self, *, with_products: bool = False) -> None:
+    def __init__(self, *, room_for_products: int = 0) -> None:
         self._buffers: dict[object, torch.Tensor] = {}
         self._constants: dict[object, Any] = {}
-        self.products: dict[int, list[torch.Tensor]] | None = {} if with_products else None
-        """Each frozen projection's output, pass by pass. They are most of a training pass over the same nodes."""
+        self._room = room_for_products
+        self.products: dict[int, torch.Tensor] | None = {} if room_for_products else None
+        """Each frozen projection's output at each node. They are most of a training pass over the same nodes."""
 
     def write(self, name: object, start: int, new: torch.Tensor) -> torch.Tensor:
         """Store the entries from `start` on, and return all up to their end."""
@@ -50,9 +51,13 @@ class Memory:
         found: _T = self._constants[name]
         return found
 
-    def note(self, projection: int, product: torch.Tensor) -> None:
-        if self.products is not None:
-            self.products.setdefault(projection, []).append(product)
+    def note(self, projection: int, start: int, product: torch.Tensor) -> None:
+        if self.products is None:
+            return
+        # One block, since training reuses each as it is freed. A piece for each pass would leave only small holes.
+        if projection not in self.products:
+            self.products[projection] = product.new_empty((self._room, product.shape[1]))
+        self.products[projection][start : start + len(product)] = product
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,7 @@ def _update(
     count, total = sum(len(sample.own) for sample in samples), 0.0
     optimizer.zero_grad()
     for pack in _packs(samples, learner.nodes_a_pass):
+        learner.return_freed_memory()
         loss = torch.stack(list(map(loss_of, pack, logprobs(learner, pack, temperature, sampler)))).sum() / count
         torch.autograd.backward(loss)
         total += float(loss.detach())

@@ -1,5 +1,6 @@
 """A Hugging Face model with an optional LoRA adapter, run on prefix trees."""
 
+import ctypes
 import os
 import platform
 import shutil
@@ -131,6 +132,11 @@ class Learner:
     def logits(self, hidden: torch.Tensor) -> torch.Tensor:
         logits: torch.Tensor = (self.stack.head if self.stack else self.network.get_output_embeddings())(hidden)
         return logits.float()
+
+    def return_freed_memory(self) -> None:
+        """glibc keeps freed blocks, which a pass over another number of nodes cannot always use."""
+        if self.device.type == "cpu" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
 
     def hardware(self) -> str:
         """Whatever can change the rounding, and with it a greedy reply."""

@@ -47,7 +47,7 @@ class Sampler:
     def __init__(self, learner: Learner, *, for_training: bool = False, threaded: bool = False) -> None:
         self.learner, self._threaded = learner, threaded
         keeps = for_training and learner.stack is not None and learner.device.type == "cpu"
-        self._tree, self._memory, self._computed = Tree(), Memory(with_products=keeps), 0
+        self._tree, self._memory, self._computed = Tree(), Memory(room_for_products=learner.nodes_a_pass * keeps), 0
         self._waiting: list[tuple[Request, asyncio.Future[None]]] = []
         self._serving: asyncio.Task[None] | None = None
         self._abandoned = threading.Event()
@@ -101,7 +101,7 @@ class Sampler:
         if products is None or nodes is None or max(nodes) >= self._computed:
             return None
         rows, self._memory.products = torch.tensor(nodes), None
-        return lambda projection: torch.cat(products.pop(projection)).index_select(0, rows)
+        return lambda projection: products.pop(projection).index_select(0, rows)
 
     def _compute(self) -> None:
         if len(self._tree) > self.learner.nodes_a_pass:  # They would take more memory than a training pass does.

@@ -62,7 +62,7 @@ class Stack:
         def project(number: int, given: torch.Tensor) -> torch.Tensor:
             product = self._projections[number](given, span.known(number) if span.known else None)
             if span.memory:
-                span.memory.note(number, product)
+                span.memory.note(number, span.start, product)
             return torch.addmm(product, given @ lora[number][0], lora[number][1]) if lora else product
 
         for index, layer in enumerate(self._body.layers):
