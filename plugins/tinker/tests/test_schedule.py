@@ -15,6 +15,9 @@ from puppet import Puppet
 from toy_agent import on_tinker
 from trainwright.store.home import Home
 
+FIRST_JOBS = 9
+"""Three groups of three are in flight at once."""
+
 
 class Rig:
     def __init__(self, lab, paper):
@@ -28,6 +31,19 @@ class Rig:
 
     def home(self):
         return contextlib.closing(Home(self.lab.home))
+
+    def straggle(self, is_slow):
+        """Only these jobs are late: later groups, whose probes are cached, must not overtake the first three."""
+
+        def holds(number, bundle):
+            first = list(self.jobs.started.values())[:FIRST_JOBS]
+            if is_slow(number, bundle) or len(first) < FIRST_JOBS:
+                return True
+            with tw.Archive(self.lab.home) as archive:
+                ended = len(archive.episodes(status="completed"))
+            return number >= FIRST_JOBS and ended + sum(is_slow(*job) for job in enumerate(first)) < FIRST_JOBS
+
+        self.jobs.holds = holds
 
     def rewards(self, group):
         with self.home() as home:
@@ -69,7 +85,7 @@ async def test_a_synchronous_run_samples_from_each_new_checkpoint_and_pays_for_e
 
 
 async def test_at_the_limit_a_straggler_is_cut_and_the_rest_of_its_group_is_trained(rig):
-    rig.jobs.holds = lambda number, _: number == 0
+    rig.straggle(lambda number, _: number == 0)
     run = await rig.train("outer.steps=5")
     (slow,) = (group for group in groups_of(run).values() if group["cut"])
     assert (slow["cut"], slow["staleness"], slow["trained"], len(slow["episode_ids"])) == (1, 2, True, 2)
@@ -80,7 +96,7 @@ async def test_at_the_limit_a_straggler_is_cut_and_the_rest_of_its_group_is_trai
 
 
 async def test_a_group_that_is_slow_as_a_whole_is_cancelled_and_replaced(rig):
-    rig.jobs.holds = lambda _, bundle: bundle.seed == next(iter(rig.jobs.started.values())).seed
+    rig.straggle(lambda _, bundle: bundle.seed == next(iter(rig.jobs.started.values())).seed)
     run = await rig.train("outer.steps=4")
     (dropped,) = (group for group in groups_of(run).values() if not group["trained"])
     assert (dropped["cut"], len(groups_of(run)), len(rig.jobs.cancelled)) == (3, 5, 3)
