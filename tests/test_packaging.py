@@ -101,6 +101,8 @@ def test_scaffolded_plugins_install_pass_their_tests_work_by_config_and_uninstal
     names = {folder.name for folder in folders}
     venv.install(*folders)
     assert venv.distributions() == names
+    Path("pyproject.toml").write_text("[tool.pytest.ini_options]\nminversion = '8'")
+    Path("conftest.py").write_text("import what_only_the_project_around_them_needs")
     for folder in folders:
         assert re.search(r"\d+ passed in", run(venv.bin / "pytest", folder))
 
