@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import signal
 import types
 
@@ -184,12 +185,18 @@ def test_ctrl_c_leaves_no_pod_and_max_pods_holds(lab):
 async def test_scores_follow_the_settings_and_repeat_from_the_seed(lab):
     async def post(rate, *settings):
         policy = Script(edit("learning_rate = 1e-05", f"learning_rate = {rate}"), SUBMIT)
-        return await lab.episode(policy, "provider.type=mock", f"provider.speed={SPEED}", *settings)
+        one_card = 'provider.ladder=[{gpu="NVIDIA A40"}]'
+        return await lab.episode(policy, "provider.type=mock", f"provider.speed={SPEED}", one_card, *settings)
 
-    timid, good, wild, again = [await post(*given) for given in [[1e-6], [3e-4], [1e-2], [3e-4, "home=another"]]]
+    timid, good, wild = [await post(rate) for rate in (1e-6, 3e-4, 1e-2)]
     assert wild.post < timid.post == pytest.approx(timid.pre, abs=0.12)
     assert good.uplift > 0.15
-    assert again.result.scores == good.result.scores
+
+    shutil.copytree("weak", "elsewhere/weak")
+    shutil.copy("task.toml", "elsewhere")
+    again = await post(3e-4, "home=another", "task=elsewhere/task.toml")
+    assert again.settings.base_model != good.settings.base_model
+    assert (again.pre, again.result.scores, again.result.trained) == (good.pre, good.result.scores, good.result.trained)
 
 
 def test_the_benchmark_measures_each_rung_and_ends_in_a_ladder_that_loads(lab):

@@ -11,7 +11,7 @@ from typing import Any
 from trainwright import Bundle, JobFolder, Progress, Result, Trained, derive_seed, fleet
 from trainwright_mock.clock import SimulatedClock
 from trainwright_mock.config import MockConfig
-from trainwright_mock.learning import scores
+from trainwright_mock.learning import job_name, scores
 
 _STOCK_SECONDS = 900
 _TABLES = """
@@ -128,7 +128,7 @@ class _MockMachine(fleet.Machine):
             return
         training, trained = 0.0, None
         if bundle.job and bundle.trains:
-            rng = random.Random(derive_seed(config.seed, bundle.task.name, bundle.job.hash, bundle.seed))
+            rng = random.Random(derive_seed(config.seed, bundle.task.name, job_name(bundle), bundle.seed))
             minutes = rng.uniform(*config.job_minutes) * (rng.uniform(2, 4) if rng.random() < config.stragglers else 1)
             training = min(60 * minutes / config.gpus[pod["gpu"]].pace, bundle.task.limits.train_seconds)
             tokens = bundle.job.settings.steps * bundle.job.settings.batch_size * bundle.task.limits.context_tokens // 4
