@@ -7,6 +7,7 @@ import random
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from clouds import enqueue, mock_cloud
 from trainwright.store.home import Home
@@ -20,15 +21,14 @@ FAULTS = {
     "stalled_pull": 0.03,
     "losses_per_pod_hour": 0.3,
 }
-# Shorter leases only shorten the wait after a kill.
-WORKER = "import trainwright.store.queue as q; q.LEASE_SECONDS = 3; from trainwright.cli.main import main; main()"
+WORKER = Path(__file__).with_name("chaos_worker.py")
 
 
 def storm(path, jobs, kills, seed):
     """Two workers share the queue. Each kill comes once a random number of jobs is done, and takes one or both."""
     enqueue(path, jobs, episode_usd=10)
     settings = {"speed": SPEED, "seed": seed, **{f"faults.{name}": chance for name, chance in FAULTS.items()}}
-    command = [sys.executable, "-c", WORKER, "worker", "--once", "--home", path, "--provider", "mock"]
+    command = [sys.executable, WORKER, "worker", "--once", "--home", path, "--provider", "mock"]
     command += [f"--set=provider.{name}={value}" for name, value in settings.items()]
     rng, workers = random.Random(seed), []
     with contextlib.closing(Home(path)) as home, (path / "workers.log").open("w") as log:

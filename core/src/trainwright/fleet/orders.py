@@ -28,6 +28,8 @@ class Order(Stored):
     """When it last began to wait for a pod."""
     state: Literal["waiting", "running", "ended"] = "waiting"
     progress: Progress = Progress(stage="waiting for a pod")
+    expected_end: float = 0
+    """By its latest progress."""
     losses: int = 0
     fault: Fault | None = None
     """Why it ended without the runner's own result."""

@@ -32,8 +32,9 @@ class Rental(Stored):
     """The time before this is in the ledger."""
     state: Literal["boot", "idle", "job", "ending", "ended"] = "boot"
     id: str | None = None
+    """One that the cloud never named costs nothing."""
     seen: float | None = None
-    """When it was last listed. One that never was costs nothing."""
+    """When it was last listed."""
     ends: float | None = None
     """When it probably stopped costing money, once it was deleted or missed."""
     boot_seconds: float = 0
@@ -102,7 +103,7 @@ class Rentals:
             rental = self.get(name)
             if not (rental.usable or (rental.state, state) == ("ending", "ended")):
                 return False
-            until = max(rental.since, min(now, rental.ends or now)) if rental.seen else rental.since
+            until = max(rental.since, min(now, rental.ends or now)) if rental.id else rental.since
             if spent := until - rental.since:
                 payer = rental.payer if rental.state == "job" else rental.payer.shared()
                 details: dict[str, Any] = {"seconds": spent, "gpu": rental.rung.label, "simulated": self._simulated}

@@ -48,18 +48,21 @@ def _absent(site: Site, rental: Rental) -> None:
     now = site.now()
     if rental.seen is None:
         if now - rental.created > APPEARING_SECONDS:
+            site.rentals.update(rental.name, ends=rental.ends or _probable_end(site, rental))
             site.give_up(rental.name, "it never appeared")
             site.rentals.move(rental.name, "ended", now)
     elif rental.ends is None:  # One listing can be wrong, so it takes a second.
-        site.rentals.update(rental.name, ends=_probable_end(site, rental, rental.seen))
+        site.rentals.update(rental.name, ends=_probable_end(site, rental))
     elif rental.usable:
         site.give_up(rental.name, "it was lost")
     else:
         site.rentals.move(rental.name, "ended", now)
 
 
-def _probable_end(site: Site, rental: Rental, seen: float) -> float:
+def _probable_end(site: Site, rental: Rental) -> float:
     """When its watchdog would have deleted it, if that is past. Otherwise halfway since it was last seen."""
-    order = site.orders.get(rental.job)
-    by_watchdog = seen + ((order and order.progress.seconds_left) or 0) + 60 * site.config.hold_minutes
+    seen, order = rental.seen or rental.created, site.orders.get(rental.job)
+    # The watchdog counts from a job's end or the controller's last call, and nobody calls an idle pod.
+    heard = rental.since if rental.state == "idle" else max(seen, order.expected_end if order else 0)
+    by_watchdog = max(seen, heard + 60 * site.config.hold_minutes)
     return by_watchdog if by_watchdog < site.now() else (seen + site.now()) / 2

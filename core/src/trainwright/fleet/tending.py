@@ -144,6 +144,7 @@ class Tender:
                     "waiting",
                     state="running",
                     progress=Progress(stage="starting"),
+                    expected_end=0,
                     usd_held=rental.usd(seconds),
                 )
             ):
@@ -163,8 +164,8 @@ class Tender:
         if progress is None or site.now() >= rental.due:
             return await self._finish(rental, order, machine, ended=progress is None)
         if progress != order.progress and time.monotonic() - self._noted > _NOTE_SECONDS:
-            self._noted = time.monotonic()
-            site.orders.change(order.key, "running", progress=progress)
+            self._noted, end = time.monotonic(), site.now() + (progress.seconds_left or 0)
+            site.orders.change(order.key, "running", progress=progress, expected_end=end)
         seconds = min(max(_SHORTEST_POLL, (progress.seconds_left or 0) / 2), _LONGEST_POLL)
         return max(0.1, min(seconds, rental.due - site.now()))
 
@@ -194,7 +195,7 @@ class Tender:
         return 0
 
     def _free(self) -> float:
-        self._needed, self._started = self._site.now(), None
+        self._needed, self._started, self._noted = self._site.now(), None, -math.inf
         self._site.rentals.move(self._name, "idle", self._needed)
         return 0
 
