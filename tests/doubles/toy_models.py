@@ -1,5 +1,9 @@
 """Real architectures with two layers of random weights, and SmolLM2's tokenizer."""
 
+import json
+import statistics
+from pathlib import Path
+
 import torch
 import transformers
 
@@ -15,7 +19,7 @@ TOOL_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
 )
-# A toy model never gets an answer right, so these edits make its rubric also pay for something that it can change.
+# A toy model never gets an answer right, so these edits make its rubric also pay for a short reply.
 PAID_FOR_BREVITY = [
     edit(
         "RUBRIC = [correct, progress]",
@@ -46,3 +50,19 @@ def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bflo
     network.to(saved_as).float().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def make_pupil(folder):
+    """A toy that can learn brevity. Random embeddings say nothing of a token's length, so one coordinate here does."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(make_toy(folder))
+    network = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    lengths = torch.tensor([float(len(token)) for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))])
+    network.get_input_embeddings().weight.data[:, 0] = (0.1 * (lengths - lengths.mean())).clamp(max=0.6).bfloat16()
+    network.save_pretrained(folder)
+    return str(folder)
+
+
+def shrinkage(episode):
+    """The share of length that a `PAID_FOR_BREVITY` job took off its replies: about 0.27, or 0.03 by chance."""
+    rewards = [json.loads(line)["reward"] for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
+    return 1 - statistics.fmean(rewards[-5:]) / statistics.fmean(rewards[:5])

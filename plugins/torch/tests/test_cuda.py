@@ -1,14 +1,11 @@
 """The paths that only an NVIDIA GPU takes."""
 
-import json
-from pathlib import Path
-
 import pytest
 import torch
 
 from learners import both_gradients, learner_of
 from stand_ins import SUBMIT, Script
-from toy_models import PAID_FOR_BREVITY, make_toy
+from toy_models import PAID_FOR_BREVITY, make_pupil, make_toy, shrinkage
 from trainwright_torch.config import Runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
@@ -23,14 +20,14 @@ async def test_the_gradient_is_that_of_plain_transformers(tmp_path, architecture
     assert (found - expected).norm() < tolerance * expected.norm()
 
 
-async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, toy):
+async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, tmp_path):
+    toy = make_pupil(tmp_path / "pupil")
     limits = "[limits]\nmax_tokens = 4\ngpu_memory_gb = 1"
     (lab.folder / "task.toml").write_text(f"family = 'calc_chain'\neval_items = 300\nmodels = [{toy!r}]\n{limits}")
     episode = await lab.episode(Script(*PAID_FOR_BREVITY, SUBMIT), "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert episode.result.hardware.startswith(f"{torch.cuda.get_device_name()}, bfloat16")
-    rewards = [json.loads(line)["reward"] for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
-    assert sum(rewards[-5:]) > sum(rewards[:5])
+    assert shrinkage(episode) > 0.15
 
 
 async def test_the_agent_trains_on_the_gpu(lab, toy):

@@ -14,7 +14,7 @@ import trainwright as tw
 from experimenting import check_step
 from stand_ins import SUBMIT, Script, edit
 from toy_agent import compact, make_experimenter
-from toy_models import PAID_FOR_BREVITY
+from toy_models import PAID_FOR_BREVITY, make_pupil, shrinkage
 from trainwright import evidence
 
 
@@ -25,7 +25,8 @@ def weights(folder):
 
 
 @pytest.mark.slow
-async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
+async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, tmp_path):
+    toy = make_pupil(tmp_path / "pupil")
     (lab.folder / "task.toml").write_text(
         f"family = 'calc_chain'\neval_items = 4\nmodels = [{toy!r}]\n[limits]\nmax_tokens = 4"
     )
@@ -34,8 +35,7 @@ async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, toy):
     assert episode.status == "completed", episode.error
     assert (episode.settings.learning_rate, episode.settings.steps, episode.settings.batch_size) == (0.01, 30, 64)
     metrics = [json.loads(line) for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
-    rewards = [step["reward"] for step in metrics]
-    assert sum(rewards[-5:]) > sum(rewards[:5])
+    assert shrinkage(episode) > 0.15
     assert max(step["logprob_gap"] for step in metrics) < 1e-3
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2
 
