@@ -1,8 +1,6 @@
 """Real architectures with two layers of random weights, and SmolLM2's tokenizer."""
 
-import json
 import statistics
-from pathlib import Path
 
 import torch
 import transformers
@@ -62,7 +60,7 @@ def make_pupil(folder):
     return str(folder)
 
 
-def shrinkage(episode):
+def shrinkage(metrics):
     """The share of length that a `PAID_FOR_BREVITY` job took off its replies: about 0.27, or 0.03 by chance."""
-    rewards = [json.loads(line)["reward"] for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
+    rewards = [step["reward"] for step in metrics]
     return 1 - statistics.fmean(rewards[-5:]) / statistics.fmean(rewards[:5])

@@ -1,11 +1,14 @@
 """The paths that only an NVIDIA GPU takes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 from learners import both_gradients, learner_of
 from stand_ins import SUBMIT, Script
 from toy_models import PAID_FOR_BREVITY, make_pupil, make_toy, shrinkage
+from trainwright.disk import read_lines
 from trainwright_torch.config import Runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
@@ -27,7 +30,7 @@ async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, tmp_path):
     episode = await lab.episode(Script(*PAID_FOR_BREVITY, SUBMIT), "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert episode.result.hardware.startswith(f"{torch.cuda.get_device_name()}, bfloat16")
-    assert shrinkage(episode) > 0.15
+    assert shrinkage(read_lines(Path(episode.path, "metrics.jsonl"))) > 0.15
 
 
 async def test_the_agent_trains_on_the_gpu(lab, toy):

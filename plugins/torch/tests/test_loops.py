@@ -16,6 +16,7 @@ from stand_ins import SUBMIT, Script, edit
 from toy_agent import compact, make_experimenter
 from toy_models import PAID_FOR_BREVITY, make_pupil, shrinkage
 from trainwright import evidence
+from trainwright.disk import read_lines
 
 
 def weights(folder):
@@ -34,8 +35,8 @@ async def test_a_job_raises_its_own_reward_and_honours_its_options(lab, tmp_path
     episode = await lab.episode(Script(*PAID_FOR_BREVITY, rank, SUBMIT), "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert (episode.settings.learning_rate, episode.settings.steps, episode.settings.batch_size) == (0.01, 30, 64)
-    metrics = [json.loads(line) for line in Path(episode.path, "metrics.jsonl").read_text().splitlines()]
-    assert shrinkage(episode) > 0.15
+    metrics = read_lines(Path(episode.path, "metrics.jsonl"))
+    assert shrinkage(metrics) > 0.15
     assert max(step["logprob_gap"] for step in metrics) < 1e-3
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2
 
