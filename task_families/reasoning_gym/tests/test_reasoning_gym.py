@@ -49,6 +49,7 @@ def test_that_check_catches_a_withheld_scorer(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_every_generator_repeats_in_another_process():
     code = (
         "import json, random; from trainwright_reasoning_gym import FAMILIES\n"
