@@ -63,3 +63,9 @@ async def both_gradients(learner, *, reuse):
     (loss / sum(len(sample.own) for sample in samples)).backward()
     grpo_step(learner, torch.optim.SGD(learner.parameters(), lr=0), samples, 0.8, 1e9, sampler)
     return [p.grad for p in learner.parameters()], [p.grad for p in network.parameters() if p.requires_grad]
+
+
+async def gradient_error(learner):
+    """The distance between those two, as a share of the plain gradient's length."""
+    found, expected = (torch.cat([g.flatten() for g in side]) for side in await both_gradients(learner, reuse=True))
+    return float((found - expected).norm() / expected.norm())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from learners import both_gradients, learner_of
+from learners import gradient_error, learner_of
 from stand_ins import SUBMIT, Script
 from toy_models import PAID_FOR_BREVITY, make_pupil, make_toy, shrinkage
 from trainwright.disk import read_lines
@@ -19,8 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cu
 async def test_the_gradient_is_that_of_plain_transformers(tmp_path, architecture, dtype, tolerance):
     learner = learner_of(make_toy(tmp_path / "toy", architecture), Runtime(dtype=dtype))
     assert (learner.device.type, learner.dtype) == ("cuda", torch.float32 if dtype == "float32" else torch.bfloat16)
-    found, expected = (torch.cat([g.flatten() for g in side]) for side in await both_gradients(learner, reuse=True))
-    assert (found - expected).norm() < tolerance * expected.norm()
+    assert await gradient_error(learner) < tolerance
 
 
 async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, tmp_path):

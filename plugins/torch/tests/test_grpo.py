@@ -9,10 +9,11 @@ import torch
 import transformers
 
 import trainwright as tw
-from learners import CPU, both_gradients, learner_of, plain, plain_logprobs, talk
+from learners import CPU, both_gradients, gradient_error, learner_of, plain, plain_logprobs, talk
 from toy_models import SMOL, TOOL_TEMPLATE, make_toy
 from trainwright.jobs.prime_rl import options_in_force
 from trainwright_torch import TorchEvaluator
+from trainwright_torch.config import Runtime
 from trainwright_torch.grpo import group_samples, grpo_step, logprobs, samples_of
 from trainwright_torch.learner import Learner
 from trainwright_torch.optimizing import learning_rate, make_optimizer
@@ -60,6 +61,13 @@ async def test_a_step_raises_the_log_probability_of_the_better_episode(toy, bett
 
 async def test_the_gradient_is_that_of_a_plain_loss_on_the_models_own_tokens(learner):
     torch.testing.assert_close(*await both_gradients(learner, reuse=True), atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "mistral"])
+async def test_the_gradient_in_bfloat16_is_close_to_a_plain_one_in_float32(tmp_path, architecture):
+    learner = learner_of(make_toy(tmp_path / "toy", architecture), Runtime(device="cpu", dtype="bfloat16"))
+    assert learner.network.dtype == torch.bfloat16
+    assert await gradient_error(learner) < 0.1
 
 
 @pytest.mark.parametrize("nodes_a_pass, reuse, products", [(1024, True, 0), (1024, False, 8), (70, True, 16)])
