@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trainwright.concurrency import let_threads_parse
 from trainwright.disk import link_tree
 from trainwright.episodes.record import Baseline, Episode
 from trainwright.errors import InfrastructureFault, OverBudget
@@ -157,6 +158,7 @@ class Scorer:
         family = family_of(task, self.registry)
         # Once, and in a thread: some generators take a minute, in which leases would lapse.
         if (name := digest(family.identity(), task.level, task.eval_items, split)) not in self._items:
+            let_threads_parse()
             drawing = asyncio.to_thread(draw, family, task.level, split, task.eval_items, self.eval_seed)
             self._items[name] = asyncio.ensure_future(drawing)
         items = await asyncio.shield(self._items[name])
