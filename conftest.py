@@ -1,5 +1,4 @@
 import os
-import threading
 from unittest import mock
 
 import hypothesis
@@ -58,11 +57,9 @@ def stack(tmp_path, monkeypatch):
 
 @pytest.fixture
 def server():
+    """Run a fake chat completions endpoint on loopback."""
     with ChatServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.closing.set()
-        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from paper_tinker import PaperTinker
+from fake_tinker import FakeTinker as PaperTinker
 from trainwright.store.database import MIGRATIONS
 from trainwright.store.home import Home
 

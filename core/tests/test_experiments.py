@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import trainwright as tw
+from controlled_provider import ControlledJobs as Puppet
 from lab import wait_until
-from puppet import Puppet
 from stand_ins import SUBMIT, Script, edit
 from trainwright.store.home import Home
 

@@ -1,81 +1,78 @@
-"""A loopback model that gives each task fixed replies, over vLLM's routes for chat, completions and training."""
+"""A fake model that gives fixed replies to each item, over vLLM's routes for chat, completions and training."""
 
 import collections
-import json
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import trainwright as tw
+from loopback import LoopbackServer
 from trainwright.portable.dialects import Native
 
+_CHAT_ROUTE = "/v1/chat/completions"
+_TRAINING_ROUTE = "/inference/v1/generate"
 
-class ScriptedModel(ThreadingHTTPServer):
-    """`scripts` maps a task's prompt to its replies. `prompts` collects the tokens that each task was asked with."""
 
-    request_queue_size = 128
+class ScriptedModel(LoopbackServer):
+    """Replies from `scripts`, which maps an item's prompt to the model's reply in each turn.
+
+    `context` is the context length in tokens. `prompts` records the decoded prompt of each request, by item, and
+    `temperatures` records every temperature that was requested.
+    """
 
     def __init__(self, tokenizer, scripts, context):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.tokenizer, self.scripts, self.context = tokenizer, scripts, context
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.prompts, self.temperatures, self.lock = collections.defaultdict(list), set(), threading.Lock()
+        super().__init__()
+        self.url += "/v1"
+        self.tokenizer = tokenizer
+        self.scripts = scripts
+        self.context = context
+        self.prompts = collections.defaultdict(list)
+        self.temperatures = set()
+        self._lock = threading.Lock()
 
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-        return self
+    def handle(self, request):
+        if request.method == "GET":
+            return 200, {"object": "list", "data": [{"id": "scripted", "max_model_len": self.context}]}, {}
+        with self._lock:
+            return self._complete(request.path, request.body)
 
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
-    def sample(self, prompt, sampling):
-        text = self.tokenizer.decode(prompt)
-        task = max(self.scripts, key=text.rfind)
-        self.prompts[task].append(text)
-        self.temperatures.add(sampling["temperature"])
-        reply = self.scripts[task][text.rpartition(task)[2].count("<|im_start|>assistant") - 1]
-        tokens = [*self.tokenizer.encode(reply), self.tokenizer.eos_token_id]
-        most = min(sampling["max_tokens"], self.context - len(prompt))
-        return tokens[:most], "stop" if len(tokens) <= most else "length"
-
-    def answer(self, route, request):
-        if route == "/v1/chat/completions":
-            tools = request.get("tools")
-            text = self.tokenizer.apply_chat_template(
-                request["messages"], tools=tools, tokenize=False, add_generation_prompt=True, enable_thinking=False
-            )
-            prompt = self.tokenizer.encode(text)
-        else:
-            prompt = request["token_ids" if route == "/inference/v1/generate" else "prompt"]
+    def _complete(self, route, body):
+        prompt = self._prompt_tokens(route, body)
         if len(prompt) >= self.context:
-            return 400, {"error": {"message": f"This model's maximum context length is {self.context} tokens."}}
-        tokens, finish = self.sample(prompt, request.get("sampling_params", request))
-        choice = {"index": 0, "finish_reason": finish}
-        if route == "/v1/chat/completions":
-            turn = tw.Turn(self.tokenizer.decode(tokens[:-1] if finish == "stop" else tokens))
-            choice["message"] = Native().said(Native().read(turn, (), len(prompt)) if tools else turn)
+            return 400, {"error": {"message": f"This model's maximum context length is {self.context} tokens."}}, {}
+        tokens, finish_reason = self._sample(prompt, body.get("sampling_params", body))
+        choice = {"index": 0, "finish_reason": finish_reason}
+        if route == _CHAT_ROUTE:
+            turn = tw.Turn(self.tokenizer.decode(tokens[:-1] if finish_reason == "stop" else tokens))
+            if body.get("tools"):
+                turn = Native().read(turn, (), len(prompt))
+            choice["message"] = Native().said(turn)
         else:
             logprobs = [{"token": f"token_id:{token}", "logprob": -0.5} for token in tokens]
             choice |= {"text": "", "token_ids": tokens, "logprobs": {"content": logprobs}}
         usage = {"prompt_tokens": len(prompt), "completion_tokens": len(tokens), "total_tokens": len(prompt + tokens)}
-        about = {"id": "1", "object": "chat.completion", "created": 0, "model": request["model"]}
-        return 200, {**about, "choices": [choice], "usage": usage}
+        metadata = {"id": "1", "object": "chat.completion", "created": 0, "model": body["model"]}
+        return 200, {**metadata, "choices": [choice], "usage": usage}, {}
 
+    def _prompt_tokens(self, route, body):
+        if route == _CHAT_ROUTE:
+            text = self.tokenizer.apply_chat_template(
+                body["messages"],
+                tools=body.get("tools"),
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+            )
+            return self.tokenizer.encode(text)
+        if route == _TRAINING_ROUTE:
+            return body["token_ids"]
+        return body["prompt"]
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send(200, {"object": "list", "data": [{"id": "scripted", "max_model_len": self.server.context}]})
-
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        with self.server.lock:
-            self.send(*self.server.answer(self.path, request))
-
-    def send(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
+    def _sample(self, prompt, sampling_params):
+        """Return the tokens of the scripted reply to this prompt, and the finish reason."""
+        text = self.tokenizer.decode(prompt)
+        item = max(self.scripts, key=text.rfind)  # The current item is the one that appears last in the prompt.
+        self.prompts[item].append(text)
+        self.temperatures.add(sampling_params["temperature"])
+        turn_index = text.rpartition(item)[2].count("<|im_start|>assistant") - 1
+        tokens = [*self.tokenizer.encode(self.scripts[item][turn_index]), self.tokenizer.eos_token_id]
+        limit = min(sampling_params["max_tokens"], self.context - len(prompt))
+        return tokens[:limit], "stop" if len(tokens) <= limit else "length"

@@ -1,6 +1,7 @@
-"""`vllm serve` without a GPU: the flags, routes and refusals of vLLM 0.26 that an evaluation meets.
+"""A fake `vllm serve` that needs no GPU. It has the flags, routes and errors of vLLM 0.26 that an evaluation uses.
 
-The script has `base` and `trained`, each the tokens of every reply, and may have `fault`.
+The test's script gives `base` and `trained`, which are the tokens that each model replies with. It may also give a
+`fault`: "busy" or "hang" at startup, "no_adapter" to leave the adapter out, and "die" or "abort" on a request.
 """
 
 import argparse
@@ -8,9 +9,9 @@ import json
 import os
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from loopback import LoopbackServer
 from stand_in_programs import SCRIPT, launched, leave_a_worker, note
 
 
@@ -30,58 +31,54 @@ def parse_flags():
     return parser.parse_args()
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.answer(200, {"object": "list", "data": [{"id": name} for name in self.server.models]})
+class FakeVllm(LoopbackServer):
+    """`models` maps each served model's name to the tokens of its reply. `context` is the context length."""
 
-    def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        note("requests", request)
+    def __init__(self, port, models, context):
+        super().__init__(port)
+        self._models = models
+        self._context = context
+
+    def handle(self, request):
+        if request.method == "GET":
+            return 200, {"object": "list", "data": [{"id": name} for name in self._models]}, {}
+        body = request.body
+        note("requests", body)
         if SCRIPT.get("fault") == "die":
             print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
             os._exit(1)
-        if request["model"] not in self.server.models:
-            return self.answer(404, {"error": {"message": "The model does not exist."}})
-        if len(request["prompt"]) + request["max_tokens"] > self.server.context:
-            return self.answer(400, {"error": {"message": "This model's maximum context length is less."}})
-        tokens = self.server.models[request["model"]][: request["max_tokens"]]
-        finish = "abort" if SCRIPT.get("fault") == "abort" else "length"
-        if finish == "length" and tokens[-1] in request["stop_token_ids"]:
-            finish = "stop"
-        choice = {"text": "", "token_ids": tokens, "finish_reason": finish}
-        return self.answer(200, {"model": request["model"], "choices": [choice]})
-
-    def answer(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 128
+        if body["model"] not in self._models:
+            return 404, {"error": {"message": "The model does not exist."}}, {}
+        if len(body["prompt"]) + body["max_tokens"] > self._context:
+            return 400, {"error": {"message": "This model's maximum context length is less."}}, {}
+        tokens = self._models[body["model"]][: body["max_tokens"]]
+        if SCRIPT.get("fault") == "abort":
+            finish_reason = "abort"
+        elif tokens[-1] in body["stop_token_ids"]:
+            finish_reason = "stop"
+        else:
+            finish_reason = "length"
+        choice = {"text": "", "token_ids": tokens, "finish_reason": finish_reason}
+        return 200, {"model": body["model"], "choices": [choice]}, {}
 
 
 def main():
     launched("vllm")
-    flags, fault = parse_flags(), SCRIPT.get("fault")
+    flags = parse_flags()
+    fault = SCRIPT.get("fault")
     leave_a_worker(stubborn=False)
     if fault == "busy":
         print("ValueError: Free memory on device cuda:0 (1.2/44.4 GiB) on startup is less than desired")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}")
     if fault == "hang":
         time.sleep(300)
-    server = Server((flags.host, flags.port), Handler)
-    server.context = flags.max_model_len
-    server.models = {flags.served_model_name: SCRIPT["trained" if (flags.model / "trained").exists() else "base"]}
+    is_trained = (flags.model / "trained").exists()
+    models = {flags.served_model_name: SCRIPT["trained" if is_trained else "base"]}
     if flags.enable_lora and flags.lora_modules and fault != "no_adapter":
         rank = json.loads(Path(flags.lora_modules["path"], "adapter_config.json").read_text())["r"]
         assert rank <= flags.max_lora_rank
-        server.models.setdefault(flags.lora_modules["name"], SCRIPT["trained"])
-    server.serve_forever()
+        models.setdefault(flags.lora_modules["name"], SCRIPT["trained"])
+    FakeVllm(flags.port, models, flags.max_model_len).serve_forever()
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def assert_the_evaluators_agree(lab):
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp's llama-server is not on the PATH")
 def test_smollm2_scores_the_same_behind_llama_cpp_as_in_process(lab, stack):
-    stack.use("vllm", "llama_as_vllm.py")
+    stack.use("vllm", "llama_cpp_as_vllm.py")
     assert_the_evaluators_agree(lab)
 
 

@@ -12,10 +12,10 @@ import torch
 import transformers
 
 import trainwright as tw
+from controlled_provider import ControlledJobs
 from experimenting import check_step
 from lab import wait_until
-from puppet import Puppet
-from tinker_server import TinkerServer, install
+from skyrl_server import SkyRLServer, install
 from toy_agent import make_experimenter, on_tinker
 from trainwright import testing
 from trainwright.store.home import Home
@@ -33,8 +33,8 @@ def python(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory, python, toy_agent):
-    with contextlib.closing(TinkerServer(python, tmp_path_factory.mktemp("server"), toy_agent)) as server:
-        server.wait()
+    with contextlib.closing(SkyRLServer(python, tmp_path_factory.mktemp("server"), toy_agent)) as server:
+        server.wait_until_ready()
         yield server
 
 
@@ -93,7 +93,7 @@ def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab,
 
 async def test_a_straggler_holds_up_no_batch_and_no_group_is_trained_past_the_limit(tinker, lab, toy_agent):
     on_tinker(lab, toy_agent, steps=4, group_size=6)
-    jobs = Puppet()
+    jobs = ControlledJobs()
     jobs.holds = lambda number, _: number == 0
     async with lab.engine("provider.type=puppet", registry=tw.Registry([jobs])) as engine:
         await engine.baselines(engine.task())
@@ -138,9 +138,9 @@ def test_the_agent_is_trained_on_its_experiments(lab, python, tmp_path, monkeypa
     agent = make_experimenter(tmp_path / "agent")
     on_tinker(lab, agent, max_steps_off_policy=0, group_size=8, steps=1)
     lab.allow(max_jobs=2)
-    with contextlib.closing(TinkerServer(python, tmp_path, agent)) as tinker:
+    with contextlib.closing(SkyRLServer(python, tmp_path, agent)) as tinker:
         lab.json("baselines", *MOCK)
-        tinker.wait()
+        tinker.wait_until_ready()
         tinker.use(monkeypatch)
         run = lab.json("train", *MOCK)
         check_updates(tinker, lab, run)

@@ -10,8 +10,8 @@ import tinker
 
 import trainwright as tw
 from clouds import eventually, mock_cloud
-from paper_tinker import PaperTinker
-from puppet import Puppet
+from controlled_provider import ControlledJobs
+from fake_tinker import FakeTinker
 from toy_agent import on_tinker
 from trainwright.store.home import Home
 
@@ -21,7 +21,7 @@ FIRST_JOBS = 9
 
 class Rig:
     def __init__(self, lab, paper):
-        self.lab, self.paper, self.jobs = lab, paper, Puppet()
+        self.lab, self.paper, self.jobs = lab, paper, ControlledJobs()
 
     async def train(self, *overrides, resume=None):
         async with self.lab.engine("provider.type=puppet", *overrides, registry=tw.Registry([self.jobs])) as engine:
@@ -61,7 +61,7 @@ class Rig:
 @pytest.fixture
 def rig(lab, toy_agent, monkeypatch):
     on_tinker(lab, toy_agent)
-    return Rig(lab, PaperTinker(monkeypatch, toy_agent))
+    return Rig(lab, FakeTinker(monkeypatch, toy_agent))
 
 
 def groups_of(run):
@@ -135,12 +135,12 @@ async def test_an_outage_ends_the_run_and_the_resumed_run_uses_the_jobs_that_wer
 
 
 async def test_a_failed_update_is_made_again_from_the_same_episodes(rig):
-    rig.paper.failures = [tinker.TinkerError("the trainer is gone")]
+    rig.paper.update_errors = [tinker.TinkerError("the trainer is gone")]
     with pytest.raises(tw.InfrastructureFault, match=r"the trainer is gone.*--resume run-"):
         await rig.train("outer.steps=1")
     run = await rig.train("outer.steps=1", resume="latest")
     assert (len(rig.paper.sampled), len(rig.jobs.started)) == (3, 3)
-    assert rig.paper.loaded == [("tinker://paper/step-0000", "weights and optimizer")]
+    assert rig.paper.loaded == [("tinker://fake/step-0000", "weights and optimizer")]
     assert not list((rig.lab.home / "training" / run["id"] / "groups").iterdir())
     rig.check_updates(run["steps"])
 

@@ -9,7 +9,9 @@ import pytest
 
 import trainwright as tw
 from clouds import bundle, eventually
-from runpod_api import KEY, NO_STOCK, SPEC, HurriedClock, Runpod, problem
+from fake_runpod import KEY, NO_STOCK, SPEC, problem
+from fake_runpod import FakeRunpod as Runpod
+from fake_runpod import FastClock as HurriedClock
 from trainwright import fleet
 from trainwright_runpod import RunpodProvider, rest
 from trainwright_runpod.backend import RunpodBackend

@@ -14,8 +14,10 @@ import pytest
 import trainwright as tw
 from clouds import bundle, eventually
 from experimenting import check_episode
+from fake_runpod import KEY
+from fake_runpod import FakeRunpod as Runpod
+from fake_runpod import FastClock as HurriedClock
 from lab import install, wait_until
-from runpod_api import KEY, HurriedClock, Runpod
 from trainwright import testing
 from trainwright_runpod import RunpodProvider
 from trainwright_runpod.backend import RunpodBackend

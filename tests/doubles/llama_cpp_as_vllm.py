@@ -1,4 +1,4 @@
-"""`vllm serve` for a Llama model on a CPU: writes it as GGUF, and hands over to llama.cpp's real server."""
+"""A replacement for `vllm serve` on a CPU. It converts a Llama model to GGUF, then runs llama.cpp's real server."""
 
 import json
 import os
@@ -10,11 +10,12 @@ from safetensors.torch import load_file
 from stand_in_programs import STACK
 from stand_in_vllm import parse_flags
 
-SLOTS = 8
+PARALLEL_REQUESTS = 8
 
 
 def write_gguf(folder, path):
-    config, tokenizer = (json.loads((folder / f"{name}.json").read_bytes()) for name in ("config", "tokenizer"))
+    config = json.loads((folder / "config.json").read_bytes())
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config["num_hidden_layers"])
@@ -25,7 +26,8 @@ def write_gguf(folder, path):
     writer.add_head_count_kv(heads["k_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
-    vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
@@ -34,8 +36,10 @@ def write_gguf(folder, path):
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, tensor in load_file(folder / "model.safetensors").items():
-        if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbours, and transformers two halves.
-            tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
+        module = name.split(".")[-2]
+        if module in heads:
+            # For rotary embeddings, llama.cpp pairs adjacent dimensions, but transformers pairs a head's two halves.
+            tensor = tensor.unflatten(0, (heads[module], 2, -1)).transpose(1, 2).flatten(0, 2)
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), tensor.float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -43,13 +47,26 @@ def write_gguf(folder, path):
     writer.close()
 
 
-if __name__ == "__main__":
+def main():
     flags = parse_flags()
     if flags.enable_lora:
-        sys.exit("this stand-in serves no adapter")
-    write_gguf(flags.model, path := STACK / "model.gguf")
-    options = {"model": path, "alias": flags.served_model_name, "host": flags.host, "port": flags.port}
-    options |= {"parallel": SLOTS, "ctx-size": SLOTS * flags.max_model_len}
-    options |= {"threads": os.environ.get("OMP_NUM_THREADS", -1)}
-    words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    os.execvp("llama-server", ["llama-server", "--offline", "--no-webui", *words])
+        sys.exit("llama_cpp_as_vllm.py cannot serve a LoRA adapter. Give it a model with full weights.")
+    path = STACK / "model.gguf"
+    write_gguf(flags.model, path)
+    options = {
+        "model": path,
+        "alias": flags.served_model_name,
+        "host": flags.host,
+        "port": flags.port,
+        "parallel": PARALLEL_REQUESTS,
+        "ctx-size": PARALLEL_REQUESTS * flags.max_model_len,
+        "threads": os.environ.get("OMP_NUM_THREADS", -1),
+    }
+    command = ["llama-server", "--offline", "--no-webui"]
+    for name, value in options.items():
+        command += [f"--{name}", str(value)]
+    os.execvp("llama-server", command)
+
+
+if __name__ == "__main__":
+    main()

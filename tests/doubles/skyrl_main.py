@@ -1,6 +1,7 @@
-"""SkyRL 0.4.0's Tinker-compatible server, on loopback and on a CPU, patched for tinker 0.38.
+"""A program that runs SkyRL 0.4.0's Tinker-compatible server on loopback and on a CPU, patched for tinker 0.38.
 
-It runs in an environment of its own, since SkyRL pins an old tinker. tinker_server.py makes that and starts it.
+It runs in its own virtual environment, because SkyRL pins an old tinker. skyrl_server.py creates that environment and
+starts this program.
 """
 
 import argparse
@@ -11,52 +12,63 @@ import tarfile
 import types
 from pathlib import Path
 
-import transformers  # noqa: F401  must load before peft is replaced
+import transformers  # noqa: F401  This must be imported before peft is replaced.
 from skyrl.tinker.types import RenderedModelInput
 
 
 class LoraConfig(dict):
+    """Replaces `peft.LoraConfig`, which SkyRL uses only to write an adapter's config file."""
+
     def save_pretrained(self, folder):
         Path(folder, "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", **self}))
 
 
 def render_model_input(inputs):
-    return [RenderedModelInput(prompt_ids=[t for c in x.chunks for t in c.tokens]) for x in inputs]
+    """Replace SkyRL's renderer with one for prompts that contain only text."""
+    rendered = []
+    for model_input in inputs:
+        tokens = [token for chunk in model_input.chunks for token in chunk.tokens]
+        rendered.append(RenderedModelInput(prompt_ids=tokens))
+    return rendered
 
 
 def replace_module(name, **members):
-    sys.modules[name] = module = types.ModuleType(name)
+    module = types.ModuleType(name)
     module.__dict__.update(members)
+    sys.modules[name] = module
 
 
 def run_engine():
+    """Run the process that trains and samples. The API process starts it."""
     from skyrl.backends.jax import JaxBackendImpl
 
-    load = JaxBackendImpl.load_sampler_weights
+    original_load = JaxBackendImpl.load_sampler_weights
 
-    # SkyRL loads a sampler snapshot over the trainer's adapter, so a stale sample undoes training.
-    def load_into_own_slot(self, batch):
+    # SkyRL loads a sampler's weights over the trainer's adapter, so sampling from an old checkpoint undoes training.
+    # This gives each model a second adapter, named with "#s", that is used only for sampling.
+    def load_into_sampling_adapter(self, batch):
         for model in set(batch.all_model_ids):
             if model and f"{model}#s" not in self.models:
                 JaxBackendImpl.create_model(self, f"{model}#s", self.models[model].lora_config)
         ids = [model and f"{model}#s" for model in batch.all_model_ids]
-        return load(self, batch.model_copy(update={"all_model_ids": ids}))
+        return original_load(self, batch.model_copy(update={"all_model_ids": ids}))
 
-    JaxBackendImpl.load_sampler_weights = load_into_own_slot
+    JaxBackendImpl.load_sampler_weights = load_into_sampling_adapter
     from skyrl.tinker.engine import main
 
     main()
 
 
 def add_missing_routes(api):
+    """Add or replace the routes where tinker 0.38 expects more than SkyRL provides."""
     from fastapi import Depends, Request, Response
 
-    def replace(path):
+    def replace_route(path):
         routes = api.app.router.routes
         routes[:] = [route for route in routes if getattr(route, "path", "") != path]
         return api.app.post(path)
 
-    @replace("/api/v1/asample")
+    @replace_route("/api/v1/asample")
     async def asample(body: api.SampleRequest, request: Request, db=Depends(api.get_session)):
         future = await api.asample(body, request, db)
         ids = [f"{future.request_id}:{i}" for i in range(body.num_samples)]
@@ -66,9 +78,9 @@ def add_missing_routes(api):
     async def finish(session_id: str):
         return Response(status_code=204)
 
-    @replace("/api/v1/load_weights")
+    @replace_route("/api/v1/load_weights")
     async def load_weights(body: dict, request: Request, db=Depends(api.get_session)):
-        if not body.get("model_id"):  # tinker 0.38 expects the load to create the model
+        if not body.get("model_id"):  # tinker 0.38 expects this request to create the model.
             source = await api.get_model(db, api.types.TinkerPath.parse(body["path"]).primary_id)
             model = body["model_id"] = f"{body['session_id']}:train:{body['model_seq_id']}"
             create = api.types.CreateModelInput(lora_config=source.lora_config)
@@ -87,33 +99,35 @@ def add_missing_routes(api):
         return await api.load_weights(api.LoadWeightsRequest(**body), request, db)
 
 
-def add_downloads(api):
-    """SkyRL has no external weights. These routes serve its own PEFT archive in the encrypted form that Tinker uses."""
+def add_download_routes(api):
+    """Add Tinker's routes for downloading weights. They serve SkyRL's PEFT archive, encrypted as Tinker would."""
     import pyrage
     from fastapi import Depends, Request, Response
 
-    recipients, respond = {}, api.raw_json_response
+    recipients = {}
+    original_response = api.raw_json_response
 
-    def as_external(payload):
+    def with_external_weights_path(payload):
         result = json.loads(payload or "null")
         if str((result or {}).get("path")).endswith("/download"):
             model = result["path"].removeprefix("tinker://").partition("/")[0]
             return {"type": "save_weights_external", "path": f"tinker://{model}/external_weights/download"}
-        return respond(payload)
+        return original_response(payload)
 
-    api.raw_json_response = as_external
+    api.raw_json_response = with_external_weights_path
 
     @api.app.post("/api/v1/save_weights_external")
     async def save_external(body: dict, db=Depends(api.get_session)):
-        recipients[body["model_id"]] = [pyrage.x25519.Recipient.from_str(r) for r in body["age_encryption_recipients"]]
-        saving = api.SaveWeightsForSamplerRequest(model_id=body["model_id"], path=body["path"])
-        return await api.save_weights_for_sampler(saving, db)
+        public_keys = body["age_encryption_recipients"]
+        recipients[body["model_id"]] = [pyrage.x25519.Recipient.from_str(key) for key in public_keys]
+        save_request = api.SaveWeightsForSamplerRequest(model_id=body["model_id"], path=body["path"])
+        return await api.save_weights_for_sampler(save_request, db)
 
     @api.app.get("/api/v1/training_runs/{model}/checkpoints/{name:path}/external_weights_urls")
     async def urls(model: str, name: str, request: Request):
         folder = f"{request.base_url}files/{model}/{name.rpartition('/')[2]}"
-        found = {f"{file}.age": f"{folder}/{file}" for file in ("adapter_config.json", "adapter_model.safetensors")}
-        return {"urls": found, "expires": datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)}
+        by_file = {f"{file}.age": f"{folder}/{file}" for file in ("adapter_config.json", "adapter_model.safetensors")}
+        return {"urls": by_file, "expires": datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)}
 
     @api.app.get("/files/{model}/{name}/{file}")
     async def download(model: str, name: str, file: str, request: Request):
@@ -135,12 +149,12 @@ def run_api():
     port = options.pop("port")
     api.app.state.engine_config = EngineConfig.model_validate(options)
     add_missing_routes(api)
-    add_downloads(api)
+    add_download_routes(api)
     uvicorn.run(api.app, host="127.0.0.1", port=port)
 
 
 if __name__ == "__main__":
-    # Both would pull in torch, which the JAX back end does not need.
+    # These two modules would import torch, which the JAX back end does not need.
     replace_module("peft", LoraConfig=LoraConfig)
     replace_module("skyrl.backends.renderer", render_model_input=render_model_input)
     if sys.argv[1:2] == ["engine"]:
