@@ -1,4 +1,7 @@
+"""The `openai` agent, against a fake endpoint on loopback."""
+
 import json
+import time
 from email.utils import formatdate
 
 import pytest
@@ -7,7 +10,7 @@ import trainwright as tw
 from chat_server import USAGE, failure, reply
 from trainwright import testing
 from trainwright_agents import OpenAIAgent
-from trainwright_agents.replies import Passing, read_turn
+from trainwright_agents.responses import TransientError, read_turn
 
 SUBMIT = reply(("submit_job", "{}"))
 LIST = reply(("list_files", "{}"))
@@ -24,6 +27,8 @@ class TestConformance(testing.AgentSuite):
 
 @pytest.fixture
 def run(lab, server):
+    """Return a function that runs one episode against the given replies, and expects the exit code `code`."""
+
     def run(replies, *settings, code=0):
         server.replies += replies
         settings = ("episode.workspace=starter", "agent.retry_seconds=0", "agent.retries=2", *settings)
@@ -49,7 +54,7 @@ def test_a_model_writes_a_job_from_a_blank_workspace_and_every_call_is_in_the_le
 
 
 @pytest.mark.parametrize(
-    "trouble, billed",
+    "bad_response, billed",
     [
         ((200, {"error": {"code": 502, "message": "provider down"}}, {}), 0),
         ((200, {"error": "overloaded", "usage": USAGE}, {}), 0.01),
@@ -63,8 +68,8 @@ def test_a_model_writes_a_job_from_a_blank_workspace_and_every_call_is_in_the_le
         ("drop", 0),
     ],
 )
-def test_a_passing_failure_is_retried_unseen_and_paid_for_if_billed(server, run, trouble, billed):
-    episode = run([trouble, SUBMIT])
+def test_a_transient_error_is_retried_with_the_same_request_and_charged_if_billed(server, run, bad_response, billed):
+    episode = run([bad_response, SUBMIT])
     assert (episode["status"], episode["cost_usd"]) == ("completed", pytest.approx(0.01 + billed))
     assert server.requests[0] == server.requests[1]
 
@@ -80,10 +85,28 @@ def test_retry_after_is_honoured(server, run, status):
     assert server.times[1] - server.times[0] >= 1
 
 
+def retry_after_of(header):
+    with pytest.raises(TransientError) as caught:
+        read_turn(429, {}, header)
+    return caught.value.retry_after
+
+
 def test_retry_after_may_be_a_date():
-    with pytest.raises(Passing) as caught:
-        read_turn(429, {}, formatdate(2**31, usegmt=True))
-    assert caught.value.wait > 3600
+    assert retry_after_of(formatdate(2**31, usegmt=True)) > 3600
+    assert retry_after_of(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=10)
+
+
+@pytest.mark.parametrize("header, seconds", [("7", 7), (" 7 ", 7), ("1.5", 1.5), (formatdate(0, usegmt=True), 0)])
+def test_retry_after_is_converted_to_seconds(header, seconds):
+    assert retry_after_of(header) == seconds
+
+
+@pytest.mark.parametrize(
+    "header",
+    [None, "", "soon", "-1", "nan", "inf", "Mon, 01 Jan 99999 00:00:00 GMT", pytest.param("9" * 5000, id="huge")],
+)
+def test_a_missing_or_invalid_retry_after_is_ignored(header):
+    assert retry_after_of(header) is None
 
 
 @pytest.mark.parametrize(
@@ -95,19 +118,19 @@ def test_retry_after_may_be_a_date():
         ([failure(503, "down")] * 3, 3, "503: down"),
     ],
 )
-def test_a_lasting_failure_gives_no_reward_and_keeps_what_was_spent(server, run, replies, requests, cause):
+def test_a_permanent_error_gives_no_reward_and_keeps_the_cost_so_far(server, run, replies, requests, cause):
     episode = run([LIST, *replies], code=1)
     assert (episode["status"], episode["reward"], episode["cost_usd"]) == ("infra_failed", None, 0.01)
     assert cause in episode["error"]
     assert len(server.requests) == 1 + requests
 
 
-def test_a_model_that_only_ever_sends_nothing_has_stalled(run):
+def test_a_model_that_sends_only_empty_replies_counts_as_stalled(run):
     episode = run([reply(content=None)] * 9)
     assert (episode["status"], episode["stop_reason"]) == ("no_submission", "stalled")
 
 
-def test_a_full_context_ends_the_episode_as_it_stands(run):
+def test_a_full_context_ends_the_episode_and_the_episode_is_scored(run):
     episode = run([LIST, failure(400, "This endpoint's maximum context length is 8192 tokens.")])
     assert (episode["status"], episode["stop_reason"], episode["reward"]) == ("no_submission", "context", -0.1)
 
@@ -127,38 +150,39 @@ def test_a_full_context_ends_the_episode_as_it_stands(run):
         (None, "{}", "there is no tool"),
     ],
 )
-def test_odd_arguments_are_read_or_explained_and_never_replayed(server, run, name, arguments, expected):
+def test_malformed_arguments_are_repaired_or_reported_and_never_sent_back(server, run, name, arguments, expected):
     assert run([reply((name, arguments)), SUBMIT])["status"] == "completed"
     assert expected in tool_replies(server)[0]
 
 
-def test_a_submission_that_cannot_be_parsed_is_no_submission(run):
+def test_a_submission_that_cannot_be_parsed_does_not_count(run):
     assert run([reply(("submit_job", "{oops"))])["status"] == "no_submission"
 
 
-def test_reasoning_details_go_back_unchanged(server, run):
+def test_reasoning_details_are_sent_back_unchanged(server, run):
     details = [{"type": "reasoning.encrypted", "data": "é==", "index": 0, "format": None}]
     run([reply(("list_files", "{}"), reasoning_details=details), SUBMIT])
     assert server.requests[1]["messages"][2]["reasoning_details"] == details
 
 
-def test_the_budget_stops_calls_before_they_are_made_retries_included(server, run):
+def test_the_budget_is_checked_before_every_call_including_retries(server, run):
     episode = run([LIST, reply(content=""), SUBMIT], "budget.episode_usd=0.025")
     assert (episode["status"], episode["stop_reason"], len(server.requests)) == ("no_submission", "budget", 2)
 
 
-def test_a_spent_home_makes_no_call(server, run):
+def test_no_call_is_made_once_the_total_budget_is_spent(server, run):
     run([SUBMIT])
-    assert (run([SUBMIT], "budget.total_usd=0.01", code=1)["status"], len(server.requests)) == ("over_budget", 1)
+    episode = run([SUBMIT], "budget.total_usd=0.01", code=1)
+    assert (episode["status"], len(server.requests)) == ("over_budget", 1)
 
 
 def test_without_a_reported_cost_prices_are_used_or_the_cost_is_unknown(run):
-    free = reply(("submit_job", "{}"), usage={"prompt_tokens": 1000, "completion_tokens": 100})
-    assert run([free], "agent.usd_per_million_input=1", "agent.usd_per_million_output=10")["cost_usd"] == 0.002
-    assert run([free])["cost_usd"] is None
+    unpriced = reply(("submit_job", "{}"), usage={"prompt_tokens": 1000, "completion_tokens": 100})
+    assert run([unpriced], "agent.usd_per_million_input=1", "agent.usd_per_million_output=10")["cost_usd"] == 0.002
+    assert run([unpriced])["cost_usd"] is None
 
 
-def test_the_key_reaches_the_endpoint_and_no_file(lab, server, run):
+def test_the_api_key_is_sent_to_the_endpoint_and_never_stored(lab, server, run):
     (lab.folder / ".env").write_text(f"MY_ROUTER={KEY}\n")
     episode = run(
         [reply(content=f"I saw {KEY}"), failure(401, f"bad key {KEY}")], "agent.api_key_env=MY_ROUTER", code=1
@@ -168,7 +192,7 @@ def test_the_key_reaches_the_endpoint_and_no_file(lab, server, run):
     assert not [path for path in lab.home.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
-def test_openrouters_key_goes_to_no_other_host(server, run, monkeypatch):
+def test_the_openrouter_key_is_not_sent_to_another_host(server, run, monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     run([SUBMIT])
     assert KEY not in str(server.headers[0])

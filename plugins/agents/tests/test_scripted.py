@@ -1,3 +1,5 @@
+"""The scripted agents `reference` and `search`."""
+
 import pytest
 
 from lab import TASK
@@ -13,29 +15,30 @@ class TestSearch(testing.AgentSuite):
     plugin = SearchAgent
 
 
-async def search(lab, seed, *overrides):
+async def run_search(lab, seed, *overrides):
     async with lab.engine("provider.type=simulator", "agent.type=search", *overrides) as engine:
         return await engine.run_episode(engine.task(), engine.policy(engine.task(), seed), 0)
 
 
-async def test_search_makes_valid_varied_jobs_that_repeat_from_their_seed(lab):
+async def test_search_makes_valid_varied_jobs_that_are_reproducible_from_the_seed(lab):
     (lab.folder / "task.toml").write_text(TASK.replace("}]", '}, { name = "strong", dialect = "compact" }]'))
-    episodes = [await search(lab, seed) for seed in range(8)]
-    assert all((e.status, e.attempts, e.agent.scripted) == ("completed", 1, True) for e in episodes)
+    episodes = [await run_search(lab, seed) for seed in range(8)]
+    for episode in episodes:
+        assert (episode.status, episode.attempts, episode.agent.scripted) == ("completed", 1, True)
     for setting in ("base_model", "learning_rate", "temperature", "rubric"):
         assert len({str(getattr(episode.settings, setting)) for episode in episodes}) > 1
-    assert (await search(lab, 3)).job_hash == episodes[3].job_hash
+    assert (await run_search(lab, 3)).job_hash == episodes[3].job_hash
 
 
-async def test_search_keeps_to_the_tasks_limits_and_copes_with_a_blank_workspace(lab):
+async def test_search_respects_the_task_limits_and_works_in_a_blank_workspace(lab):
     (lab.folder / "task.toml").write_text(TASK + "[limits]\nmax_learning_rate = 5e-5\nmax_batch_size = 12\n")
-    episode = await search(lab, 0, "episode.workspace=blank")
+    episode = await run_search(lab, 0, "episode.workspace=blank")
     assert (episode.attempts, episode.settings.learning_rate, episode.settings.batch_size) == (1, 3e-5, 8)
 
 
 @pytest.mark.parametrize("level", ["tiny", "small", "standard", "hard"])
 @pytest.mark.parametrize("agent", ["reference", "search"])
-async def test_the_scripted_agents_pass_the_probe_at_every_level(lab, agent, level):
+async def test_the_scripted_agents_write_a_valid_job_at_every_level(lab, agent, level):
     async with lab.engine() as engine:
         task = engine.task(f"calc_chain:{level}")
         assert await engine.rehearse(task, engine.policy(task, 0, agent=agent))

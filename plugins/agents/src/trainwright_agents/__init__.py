@@ -1,10 +1,12 @@
-"""Agents `openai`, `reference` and `search`."""
+"""The agents `openai`, `reference` and `search`."""
 
 from collections.abc import Callable
 
 from trainwright import Agent, hookimpl
 from trainwright_agents.endpoint import OpenAIAgent
 from trainwright_agents.scripted import ReferenceAgent, SearchAgent
+
+__all__ = ["OpenAIAgent", "ReferenceAgent", "SearchAgent", "register_agents"]
 
 
 @hookimpl

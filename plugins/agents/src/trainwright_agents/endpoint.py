@@ -1,13 +1,12 @@
-"""Agent `openai`: a model behind any OpenAI-compatible endpoint."""
+"""The `openai` agent, which is a model behind any OpenAI-compatible endpoint."""
 
 import asyncio
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 import tenacity
-from pydantic import Field, field_validator, model_validator
 
 from trainwright import (
     Agent,
@@ -16,7 +15,6 @@ from trainwright import (
     Message,
     Policy,
     Profile,
-    Table,
     Task,
     Tool,
     Turn,
@@ -25,72 +23,52 @@ from trainwright import (
     get_logger,
     redact,
 )
-from trainwright_agents.replies import Empty, Passing, parse_body, read_turn, read_usage
+from trainwright_agents.config import EndpointConfig
+from trainwright_agents.responses import EmptyReplyError, TransientError, Usage, parse_body, read_turn, read_usage
 
-_KEYS = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
-_LONGEST_WAIT = 300.0
+_KEY_VARIABLE_BY_HOST = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
+_MAX_BACKOFF_SECONDS = 60
+_MAX_RETRY_AFTER_SECONDS = 300.0
+_MIN_SECRET_LENGTH = 8
+"""A shorter key is not redacted from responses, because it could match ordinary text."""
 
 log = get_logger("openai")
 
 
-class EndpointConfig(Table):
-    model: str | None = Field(default=None, min_length=1)
-    base_url: str = "https://openrouter.ai/api/v1"
-    api_key_env: str | None = None
-    temperature: float | None = Field(default=None, ge=0)
-    max_tokens: int | None = Field(default=None, ge=1)
-    dialect: Literal["native", "compact"] = "native"
-    brief: bool = False
-    usd_per_million_input: float | None = Field(default=None, ge=0)
-    usd_per_million_output: float | None = Field(default=None, ge=0)
-    timeout_seconds: float = Field(default=600, gt=0)
-    retries: int = Field(default=5, ge=0, le=100)
-    retry_seconds: float = Field(default=1.0, ge=0)
-    extra_body: dict[str, Any] = {}
-
-    @field_validator("base_url")
-    @classmethod
-    def _is_a_plain_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-            raise ValueError("should be like http://localhost:8000/v1, with no password or query.")
-        return url
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _is_a_name(cls, name: str | None) -> str | None:
-        if name is not None and not name.isidentifier():
-            raise ValueError("should be the name of an environment variable, never the key itself.")
-        return name
-
-    @model_validator(mode="after")
-    def _has_both_prices_or_neither(self) -> Self:
-        if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):
-            raise ValueError("give both usd_per_million_input and usd_per_million_output.")
-        return self
-
-
 class OpenAIAgent(Agent):
+    """An agent that calls an OpenAI-compatible chat completions endpoint."""
+
     name = "openai"
     Config = EndpointConfig
 
     def policy(self, family: Family, task: Task, seed: int) -> Policy:
+        """Return a policy for one episode. Raise ConfigError if the model or a valid API key is missing."""
         config: EndpointConfig = self.config
         if config.model is None:
             raise ConfigError("the openai agent needs a model: pass --model, or set agent.model")
-        # OpenRouter's key goes to no other host.
-        required = config.api_key_env or _KEYS.get(urlsplit(config.base_url).hostname or "")
-        key = os.environ.get(required or "OPENAI_API_KEY", "").strip()
-        if required and not key:
-            raise ConfigError(f"set {required} in the environment or in .env, or name another endpoint with --base-url")
-        if not (key.isascii() and key.isprintable()):
-            raise ConfigError(f"{required or 'OPENAI_API_KEY'} holds characters that no API key has")
-        return EndpointPolicy(config, key)
+        return EndpointPolicy(config, _read_api_key(config))
+
+
+def _read_api_key(config: EndpointConfig) -> str:
+    """Return the endpoint's API key. It may be empty for an unknown host, such as a local server."""
+    # The variable depends on the host, so that OpenRouter's key is never sent anywhere else.
+    required_variable = config.api_key_env or _KEY_VARIABLE_BY_HOST.get(urlsplit(config.base_url).hostname or "")
+    variable = required_variable or "OPENAI_API_KEY"
+    key = os.environ.get(variable, "").strip()
+    if required_variable and not key:
+        raise ConfigError(f"set {variable} in the environment or in .env, or name another endpoint with --base-url")
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"{variable} contains characters that an API key cannot have. Copy the key again.")
+    return key
 
 
 class EndpointPolicy:
+    """Gets each turn from the endpoint, retries transient errors, and records the cost of every request."""
+
     def __init__(self, config: EndpointConfig, key: str) -> None:
-        self._config, self._key, self._warned = config, key, False
+        self._config = config
+        self._key = key
+        self._warned_about_cost = False
         self.profile = Profile(
             name=OpenAIAgent.name,
             model=config.model,
@@ -100,65 +78,91 @@ class EndpointPolicy:
         )
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
+        """Return the model's next turn. Raise InfrastructureFault on a permanent error or after the last retry."""
         config = self._config
-        optional = {
-            "tools": [tool.schema() for tool in tools] or None,
-            "temperature": config.temperature,
-            "max_tokens": config.max_tokens,
-        }
         request: dict[str, Any] = {"model": config.model, "messages": list(messages), "extra_body": config.extra_body}
-        request |= {name: value for name, value in optional.items() if value is not None}
+        if tools:
+            request["tools"] = [tool.schema() for tool in tools]
+        if config.temperature is not None:
+            request["temperature"] = config.temperature
+        if config.max_tokens is not None:
+            request["max_tokens"] = config.max_tokens
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Passing),
+            retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(config.retries + 1),
-            wait=self._wait,
+            wait=self._retry_delay,
             reraise=True,
         )
         try:
-            return await retrying(self._ask, request)
-        except Empty:
-            return Turn()  # A model that says nothing every time has stalled, and is nudged like any other.
+            return await retrying(self._request_turn, request)
+        except EmptyReplyError:
+            # Every attempt was empty, so the model has stalled. The engine reminds a stalled model to call a tool.
+            return Turn()
 
-    def _wait(self, state: tenacity.RetryCallState) -> float:
+    def _retry_delay(self, state: tenacity.RetryCallState) -> float:
+        """Return the seconds to wait: an exponential backoff, or the endpoint's `Retry-After` if that is longer."""
+        backoff = tenacity.wait_random_exponential(multiplier=self._config.retry_seconds, max=_MAX_BACKOFF_SECONDS)
+        seconds = backoff(state)
         error = state.outcome.exception() if state.outcome else None
-        backoff = tenacity.wait_random_exponential(multiplier=self._config.retry_seconds, max=60)(state)
-        seconds = min(_LONGEST_WAIT, max(getattr(error, "wait", None) or 0.0, backoff))
+        if isinstance(error, TransientError) and error.retry_after is not None:
+            seconds = max(seconds, min(error.retry_after, _MAX_RETRY_AFTER_SECONDS))
         log.warning("retrying", cause=str(error), seconds=round(seconds, 1))
         return seconds
 
-    async def _ask(self, request: dict[str, Any]) -> Turn:
-        import openai  # It takes a second, which `trainwright --help` should not pay.
+    async def _request_turn(self, request: dict[str, Any]) -> Turn:
+        import openai  # This import takes a second, which would slow down `trainwright --help`.
 
         check_budget()
         config = self._config
         client = openai.AsyncOpenAI(api_key=self._key or "none", base_url=config.base_url, max_retries=0, timeout=None)
         try:
-            # One limit on the whole call: an endpoint can keep a connection alive with white space.
+            # The timeout covers the whole request, because an endpoint can keep a connection alive with whitespace.
             async with client, asyncio.timeout(config.timeout_seconds):
                 response = (await client.chat.completions.with_raw_response.create(**request)).http_response
         except openai.APIStatusError as error:
             response = error.response
         except TimeoutError:
-            charge(0, 0, None)  # It may have been billed.
-            raise Passing(f"{config.base_url} gave no reply within {config.timeout_seconds:g} s") from None
+            charge(0, 0, None)  # The request may have been billed, so its cost is recorded as unknown.
+            raise TransientError(
+                f"{config.base_url} gave no reply within {config.timeout_seconds:g} s. "
+                "If the model is slow, raise agent.timeout_seconds."
+            ) from None
         except openai.APIConnectionError as error:
-            raise Passing(redact(f"cannot reach {config.base_url}: {error.__cause__ or error}", self._key)) from None
+            message = f"cannot reach {config.base_url}: {error.__cause__ or error} (check --base-url and the network)"
+            raise TransientError(redact(message, self._key)) from None
         except asyncio.CancelledError:
-            charge(0, 0, None)
+            charge(0, 0, None)  # A cancelled request may have been billed too.
             raise
-        body = parse_body(response.text.replace(self._key, "[secret]") if len(self._key) >= 8 else response.text)
-        if (usage := read_usage(body)) or (response.status_code == 200 and "choices" in body):
-            self._charge(usage)
+
+        text = response.text
+        if len(self._key) >= _MIN_SECRET_LENGTH:
+            text = text.replace(self._key, "[secret]")
+        body = parse_body(text)
+        usage = read_usage(body)
+        is_completion = response.status_code == 200 and "choices" in body
+        if usage is not None or is_completion:
+            self._record_cost(usage)
         return read_turn(response.status_code, body, response.headers.get("retry-after"))
 
-    def _charge(self, usage: tuple[int, int, float | None] | None) -> None:
-        tokens_in, tokens_out, usd = usage or (0, 0, None)
-        price_in, price_out = self._config.usd_per_million_input, self._config.usd_per_million_output
-        if usd is None and usage and price_in is not None and price_out is not None:
-            usd = (tokens_in * price_in + tokens_out * price_out) / 1e6
-        if usd is None and not self._warned:
-            self._warned = True
+    def _record_cost(self, usage: Usage | None) -> None:
+        if usage is None:
+            usage, usd = Usage(input_tokens=0, output_tokens=0, usd=None), None
+        else:
+            usd = self._cost_of(usage)
+        if usd is None and not self._warned_about_cost:
+            self._warned_about_cost = True
             log.warning(
-                "no dollar budget can hold", cause="the endpoint gives no cost, and agent.usd_per_million_* are unset"
+                "dollar budgets cannot be enforced",
+                cause="the endpoint reports no cost: set agent.usd_per_million_input and agent.usd_per_million_output",
             )
-        charge(tokens_in, tokens_out, usd)
+        charge(usage.input_tokens, usage.output_tokens, usd)
+
+    def _cost_of(self, usage: Usage) -> float | None:
+        """Return the cost that the endpoint reported, or else the cost at the configured prices, or else None."""
+        if usage.usd is not None:
+            return usage.usd
+        input_price = self._config.usd_per_million_input
+        output_price = self._config.usd_per_million_output
+        if input_price is None or output_price is None:
+            return None
+        return (usage.input_tokens * input_price + usage.output_tokens * output_price) / 1e6

@@ -1,0 +1,60 @@
+"""The settings of the `openai` agent."""
+
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator, model_validator
+
+from trainwright import Table
+
+
+class EndpointConfig(Table):
+    """The keys of [agent] when its type is `openai`."""
+
+    model: str | None = Field(default=None, min_length=1)
+    """The endpoint's name for the model."""
+    base_url: str = "https://openrouter.ai/api/v1"
+    """Any OpenAI-compatible endpoint."""
+    api_key_env: str | None = None
+    """The environment variable that holds the API key. The default depends on the endpoint's host."""
+    temperature: float | None = Field(default=None, ge=0)
+    """The sampling temperature. It is sent only if it is set."""
+    max_tokens: int | None = Field(default=None, ge=1)
+    """The token limit of one reply. It is sent only if it is set."""
+    dialect: Literal["native", "compact"] = "native"
+    """The format of tool calls. Use `compact` for a model that has no tool calling."""
+    brief: bool = False
+    """Whether the agent gets a prompt of a few lines and a starter job, instead of the full instructions."""
+    usd_per_million_input: float | None = Field(default=None, ge=0)
+    """The price of input tokens, used when a response does not report its cost."""
+    usd_per_million_output: float | None = Field(default=None, ge=0)
+    """The price of output tokens, used when a response does not report its cost."""
+    timeout_seconds: float = Field(default=600, gt=0)
+    """The time limit of one whole request."""
+    retries: int = Field(default=5, ge=0, le=100)
+    """How many times a request is repeated after transient errors, within one turn."""
+    retry_seconds: float = Field(default=1.0, ge=0)
+    """The first backoff, which doubles with each retry."""
+    extra_body: dict[str, Any] = {}
+    """Extra fields to send in each request."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _check_base_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+            raise ValueError("should be a URL like http://localhost:8000/v1, with no password or query.")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _check_variable_name(cls, name: str | None) -> str | None:
+        if name is not None and not name.isidentifier():
+            raise ValueError("should be the name of an environment variable, never the key itself.")
+        return name
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        if (self.usd_per_million_input is None) != (self.usd_per_million_output is None):
+            raise ValueError("set both usd_per_million_input and usd_per_million_output, or neither.")
+        return self
