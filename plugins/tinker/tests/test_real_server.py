@@ -1,4 +1,4 @@
-"""The real SDK and the real cookbook, against SkyRL's Tinker server on loopback. The agent is a real, tiny model."""
+"""The real SDK and cookbook, against SkyRL's Tinker-compatible server on loopback. The agent is a tiny real model."""
 
 import asyncio
 import contextlib
@@ -23,32 +23,35 @@ from trainwright_tinker import TinkerTrainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-MOCK = ("--set", "provider={type='mock', speed=100000}")
+MOCK_PROVIDER = ("--set", "provider={type='mock', speed=100000}")
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
+def skyrl_python(tmp_path_factory):
     return install(tmp_path_factory.mktemp("skyrl"))
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory, python, toy_agent):
-    with contextlib.closing(SkyRLServer(python, tmp_path_factory.mktemp("server"), toy_agent)) as server:
+def shared_server(tmp_path_factory, skyrl_python, toy_agent):
+    with contextlib.closing(SkyRLServer(skyrl_python, tmp_path_factory.mktemp("server"), toy_agent)) as server:
         server.wait_until_ready()
         yield server
 
 
 @pytest.fixture
-def tinker(started, monkeypatch):
-    started.use(monkeypatch)
-    return started
+def tinker(shared_server, monkeypatch):
+    shared_server.use(monkeypatch)
+    return shared_server
 
 
 def check_updates(tinker, lab, run, loss="importance_sampling"):
-    """The server was sent the engine's rewards, less their group's mean, and each such update moved the weights."""
+    """Check that each advantage was the reward minus its group's mean, and that each update changed the weights.
+
+    Return the weights of every checkpoint, starting with step 0.
+    """
     updates = tinker.requests("forward_backward")[-len(run["steps"]) :]
     weights = [tinker.weights(Path(run["path"], f"checkpoints/step-{n:04d}")) for n in range(len(updates) + 1)]
-    moves = []
+    weight_changes = []
     with contextlib.closing(Home(lab.home)) as home:
         for step, update in zip(run["steps"], updates, strict=True):
             trained = [group for group in step["groups"] if group["trained"]]
@@ -57,20 +60,20 @@ def check_updates(tinker, lab, run, loss="importance_sampling"):
             sent = [datum["loss_fn_inputs"]["advantages"]["data"][-1] for datum in update["data"]]
             assert update["loss_fn"] == loss and sorted(sent) == pytest.approx(sorted(expected), abs=1e-6)
             if max(sent) > 1e-6:
-                moves.append(np.abs(weights[step["step"]] - weights[step["step"] - 1]).max())
-    assert moves and min(moves) > 1e-4  # A tenth of the learning rate.
+                weight_changes.append(np.abs(weights[step["step"]] - weights[step["step"] - 1]).max())
+    assert weight_changes and min(weight_changes) > 1e-4  # This is a tenth of the learning rate.
     return weights
 
 
-def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab, toy_agent, caplog):
+def test_a_synchronous_run_can_be_warm_started_evaluated_and_exported(tinker, lab, toy_agent, caplog):
     on_tinker(lab, toy_agent, max_steps_off_policy=0, group_size=6)
-    lab.json("baselines", *MOCK)
-    first = lab.json("train", *MOCK)
+    lab.json("baselines", *MOCK_PROVIDER)
+    first = lab.json("train", *MOCK_PROVIDER)
     trained = check_updates(tinker, lab, first)[-1]
     assert all(step["metrics"]["kl_sample_train"] < 1e-4 for step in first["steps"])
     assert "called from async context" not in caplog.text
 
-    changed = (*MOCK, "--set", "reward.weights.job_quality=1", "--set", "outer.loss=ppo")
+    changed = (*MOCK_PROVIDER, "--set", "reward.weights.job_quality=1", "--set", "outer.loss=ppo")
     assert f"--warm-start {first['id']}" in lab.json("train", "--resume", "--steps", 3, *changed, code=2)["error"]
     second = lab.json("train", "--warm-start", first["id"], "--steps", 1, *changed)
     assert np.array_equal(check_updates(tinker, lab, second, "ppo")[0], trained)
@@ -91,58 +94,58 @@ def test_a_synchronous_run_a_warm_start_an_evaluation_and_an_export(tinker, lab,
     assert (peft.PeftModel.from_pretrained(base, "exported")(tokens).logits - untrained).abs().max() > 1e-3
 
 
-async def test_a_straggler_holds_up_no_batch_and_no_group_is_trained_past_the_limit(tinker, lab, toy_agent):
+async def test_a_straggler_delays_no_batch_and_no_group_exceeds_the_staleness_limit(tinker, lab, toy_agent):
     on_tinker(lab, toy_agent, steps=4, group_size=6)
     jobs = ControlledJobs()
     jobs.holds = lambda number, _: number == 0
-    async with lab.engine("provider.type=puppet", registry=tw.Registry([jobs])) as engine:
+    async with lab.engine(f"provider.type={jobs.provider_name}", registry=tw.Registry([jobs])) as engine:
         await engine.baselines(engine.task())
         run = await asyncio.wait_for(engine.train(), 600)
     groups = [group for step in run["steps"] for group in step["groups"]]
-    assert [group["staleness"] for group in groups if group["cut"]] == [2] == [max(g["staleness"] for g in groups)]
+    assert [group["staleness"] for group in groups if group["cut"]] == [2]
+    assert max(group["staleness"] for group in groups) == 2
     assert jobs.cancelled == [next(iter(jobs.started))]
     check_updates(tinker, lab, run)
 
 
-def test_after_a_kill_no_job_is_trained_and_no_episode_is_sampled_again(tinker, lab, toy_agent):
+def test_resuming_after_a_kill_repeats_no_job_and_no_sampling(tinker, lab, toy_agent):
     on_tinker(lab, toy_agent, max_steps_off_policy=0, group_size=6, steps=1)
-    (lab.folder / "trainwright.toml").write_text(
-        (lab.folder / "trainwright.toml").read_text() + "[reward.weights]\nlearning_rate = 100\n"
-    )
+    config = lab.folder / "trainwright.toml"
+    config.write_text(config.read_text() + "[reward.weights]\nlearning_rate = 100\n")
     lab.json("baselines")
     lab.json("train")
-    earlier, sampled = len(lab.arrivals("train")), len(tinker.requests("sample"))
+    jobs_before = len(lab.arrivals("train"))
+    samples_before = len(tinker.requests("sample"))
 
     lab.hold("evaluate")
-    killed = lab.spawn("train", "--resume", "--steps", "2")
+    process = lab.spawn("train", "--resume", "--steps", "2")
     with contextlib.closing(Home(lab.home)) as home:
-        wait_until(
-            lambda: (
-                sum(episode.passed for episode in home.episodes.matching()) == 12
-                and len(lab.arrivals("evaluate")) > earlier
-            ),
-            300,
-        )
-        killed.kill()
-        killed.wait()
+
+        def second_step_is_being_evaluated():
+            valid_episodes = sum(episode.passed for episode in home.episodes.matching())
+            return valid_episodes == 12 and len(lab.arrivals("evaluate")) > jobs_before
+
+        wait_until(second_step_is_being_evaluated, 300)
+        process.kill()
+        process.wait()
         lab.release("evaluate")
         run = lab.json("train", "--resume", "--steps", 2, "--set", "budget.total_usd=5")
         jobs = {episode.job_hash for episode in home.episodes.matching()[-6:]}
         assert len(home.episodes.matching()) == 12
-    assert len(lab.arrivals("train")) == earlier + len(jobs)
-    assert len(tinker.requests("sample")) == sampled + 6
+    assert len(lab.arrivals("train")) == jobs_before + len(jobs)
+    assert len(tinker.requests("sample")) == samples_before + 6
     check_updates(tinker, lab, run)
 
 
-def test_the_agent_is_trained_on_its_experiments(lab, python, tmp_path, monkeypatch):
+def test_the_agent_is_trained_on_its_experiments(lab, skyrl_python, tmp_path, monkeypatch):
     agent = make_experimenter(tmp_path / "agent")
     on_tinker(lab, agent, max_steps_off_policy=0, group_size=8, steps=1)
     lab.allow(max_jobs=2)
-    with contextlib.closing(SkyRLServer(python, tmp_path, agent)) as tinker:
-        lab.json("baselines", *MOCK)
+    with contextlib.closing(SkyRLServer(skyrl_python, tmp_path, agent)) as tinker:
+        lab.json("baselines", *MOCK_PROVIDER)
         tinker.wait_until_ready()
         tinker.use(monkeypatch)
-        run = lab.json("train", *MOCK)
+        run = lab.json("train", *MOCK_PROVIDER)
         check_updates(tinker, lab, run)
     check_step(lab.home, *run["steps"])
 
@@ -151,7 +154,7 @@ class TestConformance(testing.OuterTrainerSuite):
     plugin = TinkerTrainer
 
     @pytest.fixture(autouse=True)
-    def use(self, tinker, toy_agent):
+    def configure(self, tinker, toy_agent):
         agent = {"model": toy_agent, "renderer": "qwen3_5_disable_thinking", "brief": True, "max_tokens": 8}
         self.config = {
             **agent,

@@ -1,60 +1,16 @@
-"""Outer trainer `tinker`. The SDK and the cookbook are imported only when it runs."""
+"""The outer trainer `tinker`, which trains the agent on Tinker with tinker-cookbook's RL loop.
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
-from pathlib import Path
+The Tinker SDK and the cookbook are slow to import, so they are imported only when the trainer runs.
+"""
 
-from trainwright import Checkpoint, Engine, OuterTrainer, Policy, Profile, hookimpl
+from collections.abc import Callable
+
+from trainwright import OuterTrainer, hookimpl
 from trainwright_tinker.account import check_key, prices_of
-from trainwright_tinker.config import TinkerConfig
+from trainwright_tinker.config import Prices, TinkerConfig
+from trainwright_tinker.trainer import TinkerTrainer
 
-_FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meeting_slot")
-
-
-class TinkerTrainer(OuterTrainer):
-    name = "tinker"
-    Config = TinkerConfig
-    config: TinkerConfig
-    defaults = {"tasks": tuple(f"{name}:standard" for name in _FAMILIES), "held_out": ("triage:standard",), "steps": 54}
-    smoke = {"groups": 1, "group_size": 2, "max_steps_off_policy": 0}
-    free_on_resume = ("base_url", "usd_per_million")
-    fixed_on_warm_start = ("model", "lora_rank")
-    needs_frozen_baselines = True
-
-    def episodes_per_step(self) -> int:
-        return self.config.groups * self.config.group_size
-
-    def check(self) -> None:
-        check_key()
-        prices_of(self.config)
-
-        from trainwright_tinker.chat import load_renderer
-
-        load_renderer(self.config)
-
-    async def train(self, engine: Engine) -> None:
-        if len(engine.run.steps) < engine.run.total_steps or engine.run.held_out:
-            from trainwright_tinker.loop import train
-
-            await train(engine, self.config)
-
-    @contextlib.asynccontextmanager
-    async def serve(self, engine: Engine, checkpoint: Checkpoint) -> AsyncIterator[Callable[[int], Policy]]:
-        self.check()
-
-        from trainwright_tinker.service import connected
-
-        async with connected(self.config) as service:
-            completer = await service.completer(checkpoint)
-            yield lambda seed: service.policy(completer)
-
-    async def export(self, engine: Engine, checkpoint: Checkpoint, folder: Path) -> Profile:
-        check_key()
-
-        from trainwright_tinker.service import export
-
-        await export(self.config, checkpoint, folder)
-        return self.config.profile()
+__all__ = ["Prices", "TinkerConfig", "TinkerTrainer", "check_key", "prices_of", "register_outer_trainers"]
 
 
 @hookimpl

@@ -1,4 +1,4 @@
-"""This plugin's keys of [outer]. The model, rank, rate, batch, loss and limit are those of ai-trains-ai."""
+"""The settings of the `tinker` outer trainer."""
 
 from typing import Literal
 from urllib.parse import urlsplit
@@ -9,45 +9,71 @@ from trainwright import Profile, Table
 
 
 class Prices(Table):
-    """Dollars for a million tokens."""
+    """Prices in dollars per million tokens."""
 
     prefill: float = Field(ge=0)
+    """The price of prompt tokens."""
     sample: float = Field(ge=0)
+    """The price of sampled tokens."""
     train: float = Field(ge=0)
+    """The price of the tokens in an update."""
     cached_prefill: float | None = Field(default=None, ge=0)
+    """The price of prompt tokens that hit Tinker's prefix cache. The default is `prefill`."""
 
-    def of_turn(self, prompt: int, cached: int, sampled: int) -> float:
-        cheaper = self.prefill if self.cached_prefill is None else self.cached_prefill
-        return ((prompt - cached) * self.prefill + cached * cheaper + sampled * self.sample) / 1e6
+    def turn_cost(self, prompt_tokens: int, cached_tokens: int, sampled_tokens: int) -> float:
+        """Return the cost of one turn in dollars. `prompt_tokens` includes `cached_tokens`."""
+        cached_price = self.prefill if self.cached_prefill is None else self.cached_prefill
+        uncached_tokens = prompt_tokens - cached_tokens
+        return (uncached_tokens * self.prefill + cached_tokens * cached_price + sampled_tokens * self.sample) / 1e6
 
-    def of_update(self, tokens: int) -> float:
+    def update_cost(self, tokens: int) -> float:
+        """Return the cost in dollars of training on this many tokens."""
         return tokens * self.train / 1e6
 
 
 class TinkerConfig(Table):
+    """This plugin's keys of [outer].
+
+    The default model, rank, learning rate, batch size, loss and staleness limit are those of ai-trains-ai.
+    """
+
     model: str = Field(default="Qwen/Qwen3.6-35B-A3B", min_length=1)
+    """The agent's base model."""
     renderer: str | None = Field(default=None, min_length=1)
+    """One of the cookbook's qwen3 renderers. The default is the one that the cookbook recommends for the model."""
     lora_rank: int = Field(default=8, ge=1, le=1024)
     learning_rate: float = Field(default=4e-5, gt=0, le=1)
     groups: int = Field(default=5, ge=1, le=256)
+    """The number of groups in each step's batch."""
     group_size: int = Field(default=8, ge=2, le=256)
+    """The number of episodes in each group. They share a task and a seed."""
     loss: Literal["importance_sampling", "ppo"] = "importance_sampling"
     max_steps_off_policy: int = Field(default=2, ge=0, le=32)
+    """The staleness limit: the most updates between sampling a group and training on it. 0 is synchronous."""
     past_limit: Literal["cut", "wait", "train"] = "cut"
+    """What to do when a slow group would pass that limit: cancel its unfinished episodes, wait, or train on it late."""
     max_tokens: int = Field(default=8192, ge=1)
+    """The token limit of one reply."""
     context_tokens: int = Field(default=65_536, ge=32)
+    """The token limit of a whole conversation."""
     brief: bool = False
+    """Whether the agent gets a prompt of a few lines and a starter job, instead of the full instructions."""
     base_url: str | None = None
+    """A Tinker-compatible server to use instead of hosted Tinker."""
     usd_per_million: Prices | None = None
+    """Prices to use instead of Tinker's published list."""
 
     @field_validator("base_url")
     @classmethod
-    def _is_a_plain_url(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "")
-        if url is not None and (parts.scheme not in ("http", "https") or not parts.hostname or parts.username):
-            raise ValueError("should be like http://localhost:8000, with no password.")
+    def _check_base_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+            raise ValueError("should be a URL like http://localhost:8000, with no password.")
         return url
 
     def profile(self) -> Profile:
+        """Return the profile that tells the engine how to prompt this agent."""
         workspace: Literal["blank", "starter"] = "starter" if self.brief else "blank"
         return Profile(name="tinker", model=self.model, brief=self.brief, workspace=workspace, ends_when_cut=True)

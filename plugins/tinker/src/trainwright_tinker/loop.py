@@ -1,4 +1,4 @@
-"""Runs the cookbook's RL loop, with the engine's episodes, budget and records in its hooks."""
+"""Runs the cookbook's RL loop, and connects its hooks to the engine's episodes, budget and records."""
 
 import asyncio
 import math
@@ -13,141 +13,182 @@ from tinker_cookbook.tokenizer_utils import get_tokenizer
 from tinker_cookbook.utils import ml_log
 
 from trainwright import Engine, InfrastructureFault, OverBudget, Progress, Run, redact, together
-from trainwright_tinker.blocking import Unblocking
 from trainwright_tinker.config import TinkerConfig
-from trainwright_tinker.groups import Seats
-from trainwright_tinker.policy import FAILURES
-from trainwright_tinker.schedule import Schedule
-from trainwright_tinker.service import TEMPERATURE, Service, connected, point_to
+from trainwright_tinker.groups import SlotDataset
+from trainwright_tinker.nonblocking import NonBlockingTrainingClient
+from trainwright_tinker.policy import SDK_ERRORS
+from trainwright_tinker.scheduler import BatchScheduler
+from trainwright_tinker.service import TEMPERATURE, TinkerService, connect, save_remote_paths
 
-_METRICS = {
+_COOKBOOK_METRICS = {
     "entropy": "optim/entropy",
     "kl_sample_train": "optim/kl_sample_train_v2",
     "trained_reward": "env/all/reward/total",
 }
-"""Ours, and the cookbook's names for them."""
+"""Maps the name of each metric that a step records to the cookbook's name for that metric."""
 
 
 async def train(engine: Engine, config: TinkerConfig) -> None:
-    async with connected(config) as service:
+    """Finish the engine's run. Raise InfrastructureFault if Tinker fails, and OverBudget if a budget runs out."""
+    async with connect(config) as service:
         try:
-            await Loop(engine, config, service).run()
-        except FAILURES as error:
-            raise InfrastructureFault(
-                redact(f"Tinker failed: {error}. Go on with: train --resume {engine.run.id}")
-            ) from error
+            await TrainingLoop(engine, config, service).run()
+        except SDK_ERRORS as error:
+            message = f"Tinker failed: {error}. Resume with: trainwright train --resume {engine.run.id}"
+            raise InfrastructureFault(redact(message)) from error
 
 
-class Loop(ml_log.Logger):
-    """The cookbook tells its logger of each step, once that step's checkpoint is saved."""
+class TrainingLoop(ml_log.Logger):
+    """Trains the agent and scores its checkpoints on the held-out tasks, both at the same time.
 
-    def __init__(self, engine: Engine, config: TinkerConfig, service: Service) -> None:
-        self._engine, self._run, self._config, self._service = engine, engine.run, config, service
-        self._schedule = Schedule(
-            engine, config, service.prices, service.policy, lambda step: service.completer(self._run.checkpoint(step))
+    This class is also the cookbook's logger. The cookbook calls `log_metrics` after it has saved a step's checkpoint,
+    which is the right moment to record the step.
+    """
+
+    def __init__(self, engine: Engine, config: TinkerConfig, service: TinkerService) -> None:
+        self._engine = engine
+        self._run = engine.run
+        self._config = config
+        self._service = service
+        self._scheduler = BatchScheduler(
+            engine,
+            config,
+            service.prices,
+            make_policy=service.make_policy,
+            load_completer=lambda step: service.load_completer(self._run.checkpoint(step)),
         )
-        self._first, self._began = self._schedule.steps_done, time.monotonic()
-        self._to_score: asyncio.Queue[int | None] = asyncio.Queue()
+        self._start_step = self._scheduler.steps_done
+        self._start_time = time.monotonic()
+        self._steps_to_score: asyncio.Queue[int | None] = asyncio.Queue()
+        """The steps that may need a held-out score. None means that training has ended."""
 
     async def run(self) -> None:
         for step in self._run.steps:
             if step.held_out_reward is None:
-                self._to_score.put_nowait(step.step)
-        await together([self._train(), self._score_held_out()])
-        if self._schedule.ending:
-            raise self._schedule.ending
+                self._steps_to_score.put_nowait(step.step)
+        await together([self._train(), self._score_checkpoints()])
+        if self._scheduler.stop_error:
+            raise self._scheduler.stop_error
+
+    def log_hparams(self, config: Any) -> None:
+        """Do nothing, because the home already stores the run's settings."""
+
+    def log_metrics(self, metrics: dict[str, Any], step: int | None = None) -> None:
+        """Record the step that the cookbook has just finished, and report progress."""
+        number = self._scheduler.steps_done + 1
+        total = self._run.total_steps
+        values = {name: float(metrics[cookbook_name]) for name, cookbook_name in _COOKBOOK_METRICS.items()}
+        finite_values = {name: value for name, value in values.items() if math.isfinite(value)}
+        reward = self._scheduler.record_step(finite_values, self._run.checkpoint(number).path)
+        self._steps_to_score.put_nowait(number)
+        seconds_per_step = (time.monotonic() - self._start_time) / (number - self._start_step)
+        progress = Progress(
+            stage="finished outer step",
+            step=number,
+            steps=total,
+            reward=reward,
+            seconds_left=seconds_per_step * (total - number),
+        )
+        self._engine.on_progress("", progress)
 
     async def _train(self) -> None:
-        if self._first < self._run.total_steps:
-            directing = asyncio.create_task(self._schedule.direct())
-            training = asyncio.create_task(self._cookbook_loop())
+        if self._start_step < self._run.total_steps:
+            tasks = [asyncio.create_task(self._scheduler.run()), asyncio.create_task(self._run_cookbook_loop())]
             try:
-                done, _ = await asyncio.wait([directing, training], return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
-                    if task.exception() is not self._schedule.ending:  # That waits for the held-out scores.
+                    # `run` raises the scheduler's error later, so that a held-out evaluation in progress can finish.
+                    if task.exception() is not self._scheduler.stop_error:
                         task.result()
             finally:
-                for task in (directing, training):
+                for task in tasks:
                     task.cancel()
-                await asyncio.gather(directing, training, return_exceptions=True)
-        self._to_score.put_nowait(None)
+                await asyncio.gather(*tasks, return_exceptions=True)
+        self._steps_to_score.put_nowait(None)
 
-    async def _cookbook_loop(self) -> None:
-        config, run, folder = self._config, self._run, self._run.folder / "cookbook"
+    async def _run_cookbook_loop(self) -> None:
+        config = self._config
+        run = self._run
         self._engine.on_progress("", Progress(stage="connecting to Tinker"))
-        learner = await self._service.learner(run)
-        folder.mkdir(exist_ok=True)
-        checkpoints = _Checkpoints(run, learner, self._service.client, str(folder))
-        if not run.checkpoint(self._first).path.exists():
+        training_client = await self._service.load_training_client(run)
+        log_folder = run.folder / "cookbook"
+        log_folder.mkdir(exist_ok=True)
+        checkpoints = _CheckpointManager(run, training_client, self._service.client, str(log_folder))
+        if not run.checkpoint(self._start_step).path.exists():
             await checkpoints.save_periodic_async(0, {"batch": 0})
-        # With a limit of 0 this loop is synchronous, and unlike the cookbook's other one it leaves no task behind.
-        pace = cookbook.AsyncConfig(
+        # The cookbook's asynchronous loop is used even for a synchronous run, where the limit is 0. Its synchronous
+        # loop would leave asyncio tasks running after it ends.
+        async_config = cookbook.AsyncConfig(
             max_steps_off_policy=config.max_steps_off_policy, groups_per_batch=config.groups, loss_fn=config.loss
         )
-        settings = cookbook.Config(
+        cookbook_config = cookbook.Config(
             learning_rate=config.learning_rate,
             dataset_builder=RLDatasetBuilder(),  # type: ignore[abstract]
             model_name=config.model,
             recipe_name="trainwright",
             max_tokens=config.max_tokens,
             temperature=TEMPERATURE,
-            log_path=str(folder),
-            async_config=pace,
+            log_path=str(log_folder),
+            async_config=async_config,
         )
         await cookbook.do_async_training(
-            start_batch=self._first,
+            start_batch=self._start_step,
             end_batch=run.total_steps,
             num_batches=run.total_steps,
-            config=settings,
-            training_client=cast(tinker.TrainingClient, Unblocking(learner)),
+            config=cookbook_config,
+            training_client=cast(tinker.TrainingClient, NonBlockingTrainingClient(training_client)),
             kl_reference_client=None,
             evaluators=[],
-            dataset=Seats(self._schedule.next_group, config.groups, run.total_steps),
+            dataset=SlotDataset(self._scheduler.next_group, config.groups, run.total_steps),
             ml_logger=self,
             tokenizer=get_tokenizer(config.model),
-            strategy=self._schedule,
+            strategy=self._scheduler,
             checkpoint_mgr=checkpoints,
         )
 
-    def log_hparams(self, config: Any) -> None:
-        """The run's settings are in the home."""
+    async def _score_checkpoints(self) -> None:
+        """Score the checkpoints in order, while training continues.
 
-    def log_metrics(self, metrics: dict[str, Any], step: int | None = None) -> None:
-        number, total = self._schedule.steps_done + 1, self._run.total_steps
-        kept = {ours: float(metrics[theirs]) for ours, theirs in _METRICS.items() if math.isfinite(metrics[theirs])}
-        reward = self._schedule.record_step(kept, self._run.checkpoint(number).path)
-        self._to_score.put_nowait(number)
-        left = (time.monotonic() - self._began) * (total - number) / (number - self._first)
-        progress = Progress(stage="finished outer step", step=number, steps=total, reward=reward, seconds_left=left)
-        self._engine.on_progress("", progress)
+        The cookbook's own evaluator is not used, because it skips the checkpoints that are saved while it is busy.
+        """
+        while (step := await self._steps_to_score.get()) is not None:
+            if not self._scheduler.stop_error:
+                await self._score_held_out(step)
 
-    async def _score_held_out(self) -> None:
-        """Beside the training, one checkpoint after another. The cookbook's evaluator skips those that it misses."""
-        run, service = self._run, self._service
-        while step := await self._to_score.get():
-            if (groups := run.held_out_at(step)) and not self._schedule.ending:
-                completer = await service.completer(run.checkpoint(step))
-                episodes = await together(
-                    self._engine.run_episode(task, service.policy(completer), seed, key=f"{run.id}:{step}/{n}/{i}")
-                    for n, (task, seed) in enumerate(groups)
-                    for i in range(self._config.group_size)
-                )
-                if cap := next((episode.error for episode in episodes if episode.status == "over_budget"), None):
-                    self._schedule.end(OverBudget(cap))
-                else:
-                    run.record_held_out(step, episodes)
+    async def _score_held_out(self, step: int) -> None:
+        run = self._run
+        groups = run.held_out_at(step)
+        if not groups:
+            return
+        completer = await self._service.load_completer(run.checkpoint(step))
+        episodes = await together(
+            self._engine.run_episode(
+                task, self._service.make_policy(completer), seed, key=f"{run.id}:{step}/{group_index}/{index}"
+            )
+            for group_index, (task, seed) in enumerate(groups)
+            for index in range(self._config.group_size)
+        )
+        budget_error = next((episode.error for episode in episodes if episode.status == "over_budget"), None)
+        if budget_error:
+            self._scheduler.stop(OverBudget(budget_error))
+        else:
+            run.record_held_out(step, episodes)
 
 
-class _Checkpoints(checkpoint_utils.CheckpointManager):
-    """One after every step. None expires, where the cookbook's would after 7 days."""
+class _CheckpointManager(checkpoint_utils.CheckpointManager):
+    """Saves a checkpoint after every step, with no expiry. The cookbook's checkpoints would expire after 7 days."""
 
-    def __init__(self, run: Run, learner: tinker.TrainingClient, client: tinker.ServiceClient, folder: str) -> None:
-        super().__init__(learner, client, folder, save_every=1)
-        self._run, self._learner, self._folder = run, learner, folder
+    def __init__(
+        self, run: Run, training_client: tinker.TrainingClient, service_client: tinker.ServiceClient, log_folder: str
+    ) -> None:
+        super().__init__(training_client, service_client, log_folder, save_every=1)
+        self._run = run
+        self._client = training_client
+        self._log_folder = log_folder
 
     async def save_periodic_async(self, step: int, loop_state: dict[str, Any]) -> dict[str, str]:
         paths: dict[str, str] = await checkpoint_utils.save_checkpoint_async(
-            self._learner, f"step-{step:04d}", self._folder, loop_state, kind="both", ttl_seconds=None
+            self._client, f"step-{step:04d}", self._log_folder, loop_state, kind="both", ttl_seconds=None
         )
-        point_to(self._run, step, paths)
+        save_remote_paths(self._run, step, paths)
         return paths

@@ -1,4 +1,4 @@
-"""The agent on Tinker, as a policy."""
+"""The policy that samples the agent's turns from Tinker."""
 
 import asyncio
 import re
@@ -8,38 +8,44 @@ import tinker
 from tinker_cookbook.completers import TokenCompleter
 
 from trainwright import InfrastructureFault, Message, Tool, Turn, charge, check_budget
-from trainwright_tinker.chat import Chat
+from trainwright_tinker.chat import TokenizedChat
 from trainwright_tinker.config import Prices, TinkerConfig
-from trainwright_tinker.journal import Recalled
+from trainwright_tinker.journal import ReplayedReply
 
-FAILURES = (tinker.TinkerError, ValueError)
-"""The SDK reports some of the server's refusals as a ValueError."""
+SDK_ERRORS = (tinker.TinkerError, ValueError)
+"""What the SDK raises when a request fails. It reports some of the server's errors as ValueError."""
 
-_TOO_LONG = re.compile(r"context (window|length)", re.IGNORECASE)
+_CONTEXT_OVERFLOW = re.compile(r"context (window|length)", re.IGNORECASE)
 
 
 class TinkerPolicy:
-    def __init__(self, completer: TokenCompleter, chat: Chat, config: TinkerConfig, prices: Prices) -> None:
-        self._completer, self._chat, self._config, self._prices = completer, chat, config, prices
+    """Samples the turns of one episode, and records the cost of each."""
+
+    def __init__(self, completer: TokenCompleter, chat: TokenizedChat, config: TinkerConfig, prices: Prices) -> None:
+        self._completer = completer
+        self._chat = chat
+        self._config = config
+        self._prices = prices
         self.profile = config.profile()
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
-        prompt = self._chat.prompt(messages, tools)
-        room = min(self._config.max_tokens, self._config.context_tokens - len(prompt))
-        if room < 1:
+        """Return the agent's next turn. Raise InfrastructureFault if Tinker fails to sample."""
+        prompt = self._chat.build_prompt(messages, tools)
+        max_tokens = min(self._config.max_tokens, self._config.context_tokens - len(prompt))
+        if max_tokens < 1:
             return Turn(stop_reason="context")
         check_budget()
+        model_input = tinker.ModelInput.from_ints(prompt)
         try:
-            sampled = await self._completer(tinker.ModelInput.from_ints(prompt), self._chat.stop, max_tokens=room)
+            sampled = await self._completer(model_input, self._chat.stop_tokens, max_tokens=max_tokens)
         except asyncio.CancelledError:
-            charge(0, 0, None)  # It may have been billed.
+            charge(0, 0, None)  # The request may have been billed, so its cost is recorded as unknown.
             raise
-        except FAILURES as error:
-            if _TOO_LONG.search(str(error)):
+        except SDK_ERRORS as error:
+            if _CONTEXT_OVERFLOW.search(str(error)):
                 return Turn(stop_reason="context")
             raise InfrastructureFault(f"Tinker could not sample: {error}") from error
-        count = len(sampled.tokens)
-        usd = self._prices.of_turn(len(prompt), sampled.prompt_cache_hit_tokens, count)
-        if not isinstance(sampled, Recalled):
-            charge(len(prompt), count, usd)
-        return self._chat.read(prompt, sampled, full=room < self._config.max_tokens)
+        if not isinstance(sampled, ReplayedReply):
+            usd = self._prices.turn_cost(len(prompt), sampled.prompt_cache_hit_tokens, len(sampled.tokens))
+            charge(len(prompt), len(sampled.tokens), usd)
+        return self._chat.read_reply(prompt, sampled, limited_by_context=max_tokens < self._config.max_tokens)

@@ -1,10 +1,12 @@
-"""Reads tool calls in Qwen3.5's XML form, and keeps each value exactly as it was written.
+"""Parses tool calls in Qwen3.5's XML format, and keeps each value exactly as it was written.
 
-The cookbook's parser strips a value's indentation and reads it as JSON if it can, which spoils a file. Here every value
-stays text, and the engine converts it by the tool's schema.
+The cookbook's parser strips a value's indentation and reads the value as JSON if it can, which corrupts file contents.
+This parser leaves every value as text, and the engine converts the text according to the tool's schema.
 """
 
 import re
+from collections import deque
+from collections.abc import Sequence
 
 from trainwright import ToolCall
 
@@ -15,48 +17,62 @@ _ADVICE = (
 )
 
 
-class _Unreadable(Exception):
-    pass
+class _ParseError(Exception):
+    """The reply is malformed. The message is shown to the agent."""
+
+
+class _TagReader:
+    """Reads tags in order. `pieces` alternates between a tag and the text that follows that tag."""
+
+    def __init__(self, pieces: Sequence[str]) -> None:
+        self._tags = deque(zip(pieces[::2], pieces[1::2], strict=True))
+
+    def at_end(self) -> bool:
+        return not self._tags
+
+    def next_is(self, prefix: str) -> bool:
+        return bool(self._tags) and self._tags[0][0].startswith(prefix)
+
+    def expect(self, prefix: str, *, allow_text: bool = False) -> tuple[str, str]:
+        """Consume a tag that starts with `prefix`. Return the name in the tag, and the text that follows the tag."""
+        if not self._tags:
+            raise _ParseError(f"the reply ends where {prefix} should come")
+        tag, text = self._tags.popleft()
+        if not tag.startswith(prefix):
+            raise _ParseError(f"{tag[:60]} stands where {prefix} should")
+        if text.strip() and not allow_text:
+            raise _ParseError(f"text follows {tag[:60]}")
+        return tag[len(prefix) : -1].strip(), text
 
 
 def read_calls(reply: str) -> tuple[str, tuple[ToolCall, ...]]:
-    """The text before the calls, and the calls.
+    """Return the text before the first tool call, and the calls.
 
-    A tag that is out of place may belong to a value, and then no call around it can be trusted. So none is made, and
-    the one that is returned has an error.
+    A misplaced tag may be part of a value, in which case no call in the reply can be trusted. A malformed reply
+    therefore gives a single invalid call that carries the error.
     """
-    text, *rest = _DELIMITER.split(reply)
-    tags = list(zip(rest[::2], rest[1::2], strict=True))[::-1]
+    text, *pieces = _DELIMITER.split(reply)
+    reader = _TagReader(pieces)
     calls = []
     try:
-        while tags:
-            calls.append(_call(tags))
-    except _Unreadable as error:
+        while not reader.at_end():
+            calls.append(_read_call(reader))
+    except _ParseError as error:
         return text, (ToolCall("invalid", error=f"{error}. {_ADVICE}"),)
     return text, tuple(calls)
 
 
-def _call(tags: list[tuple[str, str]]) -> ToolCall:
-    """Takes one call from the end of a reversed list of tags, each with the text that follows it."""
-
-    def take(expected: str, *, holds_text: bool = False) -> tuple[str, str]:
-        if not tags:
-            raise _Unreadable(f"the reply ends where {expected} should come")
-        tag, following = tags.pop()
-        if not tag.startswith(expected):
-            raise _Unreadable(f"{tag[:60]} stands where {expected} should")
-        if following.strip() and not holds_text:
-            raise _Unreadable(f"text follows {tag[:60]}")
-        return tag[len(expected) : -1].strip(), following
-
-    take("<tool_call>")
-    name, arguments = take("<function=")[0], {}
-    while tags and tags[-1][0].startswith("<parameter="):
-        parameter, value = take("<parameter=", holds_text=True)
-        take("</parameter>")
+def _read_call(reader: _TagReader) -> ToolCall:
+    reader.expect("<tool_call>")
+    name, _ = reader.expect("<function=")
+    arguments = {}
+    while reader.next_is("<parameter="):
+        parameter, value = reader.expect("<parameter=", allow_text=True)
+        reader.expect("</parameter>")
         if parameter in arguments:
-            raise _Unreadable(f"{parameter[:60]} is given twice")
+            raise _ParseError(f"{parameter[:60]} is given twice")
+        # The format puts one newline on each side of a value.
         arguments[parameter] = value.removeprefix("\n").removesuffix("\n")
-    take("</function>")
-    take("</tool_call>", holds_text=True)
+    reader.expect("</function>")
+    reader.expect("</tool_call>", allow_text=True)
     return ToolCall(name, arguments)
