@@ -1,11 +1,18 @@
-"""Does the outer loop of docs/examples/laptop.toml learn? Give it a folder for the home; run again, it goes on.
+"""Measures whether the outer loop of docs/examples/laptop.toml improves the agent.
 
-The comparison was fixed before any outer run on real jobs:
-- three outer seeds, all from one imitation of the search agent, which is "the start";
-- each final checkpoint against the start, in pairs, on the test split and on a training seed that no run has used;
-- the targets, over the training families, each with its interval above zero: reward up by 0.05, and an uplift;
-- triage is measured the same way, and has no target;
-- best-of-N is the job with the best training reward among as many as the run trained, drawn at random from the grid.
+Usage: python tests/benchmarks/laptop.py HOME
+
+If the benchmark is interrupted, run it again with the same HOME to resume it.
+
+This comparison was fixed before any outer run on real jobs:
+- There are three outer seeds. All begin from the same imitation of the search agent, called the initial agent.
+- Each final checkpoint is compared with the initial agent in paired episodes, on the test split, with a training seed
+  that no run has used.
+- On the training families, the reward must rise by 0.05 and the trained models must show an uplift. Both intervals must
+  lie above zero.
+- The held-out family, triage, is measured in the same way but has no target.
+- The best-of-N baseline draws as many jobs from the search grid as the run trained, at random, and keeps the job with
+  the best training reward.
 """
 
 import asyncio
@@ -21,84 +28,147 @@ from trainwright import evidence
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 OUTER_SEEDS = (1, 2, 3)
-FRESH_TRAINING_SEED = 1000
-EPISODES, TRIAGE_EPISODES = 24, 12
+UNUSED_TRAINING_SEED = 1000
+TRAINING_FAMILY_EPISODES = 24
+TRIAGE_EPISODES = 12
+RANDOM_SEARCHES = 1000
 
 
-def engine_of(home, *overrides):
+def open_engine(home, *overrides):
     return tw.Engine(tw.load_settings(EXAMPLES / "laptop.toml", [f"home={home}", *overrides]))
 
 
-async def train(home, seed):
-    """The home's first run holds the start."""
-    async with engine_of(home) as engine:
-        runs = engine.home.runs
-        first = runs.matching()[:1]
-        real = [run for run in runs.matching() if runs.settings(run)["provider"]["type"] == "local"]
-        earlier = next((run for run in real if runs.settings(run)["seed"] == seed), None)
-    origin = [f"outer.start_from={run}:0" for run in first if run != earlier]
-    async with engine_of(home, f"seed={seed}", *origin) as engine:
-        run = await engine.train(earlier)
-        episodes = [engine.home.episodes.get(id) for step in run["steps"] for id in step["episode_ids"]]
-    jobs = {(episode.task.name, episode.job_hash) for episode in episodes if episode.passed}
-    print(
-        f"seed {seed}, {len(jobs)} distinct jobs:", *(f"{step['mean_reward']:.3f}" for step in run["steps"]), flush=True
-    )
-    return {**run, "distinct_jobs": len(jobs)}
-
-
-async def play(engine, task, point, seed):
-    search = engine.registry.get("agent", "search")
-    only = search(search.Config(**{key: [value] for key, value in point}))
-    return await engine.run_episode(task, only.policy(engine.family(task), task, 0), seed)
-
-
-def tasks_of(engine, specs):
+def load_tasks(engine, specs):
+    """Load tasks with the same limit on job length as in the outer loop."""
     return [engine.task(str(spec)).shortened(engine.settings.outer.max_job_steps) for spec in specs]
 
 
-async def best_of(home, count):
-    """The reward and score on the test split of the job that a search picks, as a mean over many searches."""
-    async with engine_of(home) as engine, engine_of(home, "eval.split=test") as testing:
-        axes = [[(key, value) for value in values] for key, values in engine.settings.agent.model_extra.items()]
-        grid, tasks, found = list(itertools.product(*axes)), tasks_of(engine, engine.settings.outer.tasks), []
+def find_real_run(runs, seed):
+    """Return the id of the run with this outer seed that trains real jobs, or None."""
+    for run_id in runs.matching():
+        settings = runs.settings(run_id)
+        if settings["provider"]["type"] == "local" and settings["seed"] == seed:
+            return run_id
+    return None
+
+
+async def train_agent(home, seed):
+    """Start or resume the run with this outer seed. Step 0 of the home's first run is the initial agent."""
+    async with open_engine(home) as engine:
+        all_runs = engine.home.runs.matching()
+        run_to_resume = find_real_run(engine.home.runs, seed)
+    overrides = [f"seed={seed}"]
+    if all_runs and all_runs[0] != run_to_resume:
+        overrides.append(f"outer.start_from={all_runs[0]}:0")
+
+    async with open_engine(home, *overrides) as engine:
+        run = await engine.train(run_to_resume)
+        episode_ids = [episode_id for step in run["steps"] for episode_id in step["episode_ids"]]
+        episodes = [engine.home.episodes.get(episode_id) for episode_id in episode_ids]
+    distinct_jobs = {(episode.task.name, episode.job_hash) for episode in episodes if episode.passed}
+    rewards = [f"{step['mean_reward']:.3f}" for step in run["steps"]]
+    print(f"seed {seed}, {len(distinct_jobs)} distinct jobs:", *rewards, flush=True)
+    return {**run, "distinct_jobs": len(distinct_jobs)}
+
+
+def search_grid(engine):
+    """Return each point of the search agent's grid, as a config that allows that point only."""
+    axes = engine.settings.agent.model_extra
+    return [
+        {key: [value] for key, value in zip(axes, values, strict=True)} for values in itertools.product(*axes.values())
+    ]
+
+
+async def play_grid_point(engine, task, point, training_seed):
+    search_agent = engine.registry.get("agent", "search")
+    agent = search_agent(search_agent.Config(**point))
+    return await engine.run_episode(task, agent.policy(engine.family(task), task, 0), training_seed)
+
+
+def random_search_winners(rewards, jobs_per_search):
+    """Simulate many random searches over the grid's rewards, and return the index of each search's best point."""
+    rng = random.Random(0)
+    winners = []
+    for _ in range(RANDOM_SEARCHES):
+        candidates = rng.sample(range(len(rewards)), jobs_per_search)
+        winners.append(max(candidates, key=lambda index: rewards[index]))
+    return winners
+
+
+async def best_of_n(home, job_count):
+    """Return the mean test reward and test score of the job that a random search with `job_count` jobs picks."""
+    test_episodes = []
+    async with open_engine(home) as engine, open_engine(home, "eval.split=test") as test_engine:
+        grid = search_grid(engine)
+        tasks = load_tasks(engine, engine.settings.outer.tasks)
+        training_seed = engine.settings.outer.training_seed
+        jobs_per_task = min(len(grid), round(job_count / len(tasks)))
         for task in tasks:
-            tried = await tw.together(play(engine, task, point, engine.settings.outer.training_seed) for point in grid)
-            rng, size = random.Random(0), min(len(grid), round(count / len(tasks)))
-            picks = [max(rng.sample(range(len(grid)), size), key=lambda n: tried[n].reward) for _ in range(1000)]
-            scored = await tw.together(play(testing, task, grid[n], FRESH_TRAINING_SEED) for n in sorted(set(picks)))
-            found += [dict(zip(sorted(set(picks)), scored, strict=True))[n] for n in picks]
-    return {name: statistics.fmean(getattr(episode, name) for episode in found) for name in ("reward", "post")}
+            episodes = await tw.together(play_grid_point(engine, task, point, training_seed) for point in grid)
+            winners = random_search_winners([episode.reward for episode in episodes], jobs_per_task)
+            distinct_winners = sorted(set(winners))
+            retested = await tw.together(
+                play_grid_point(test_engine, task, grid[index], UNUSED_TRAINING_SEED) for index in distinct_winners
+            )
+            test_episode_of = dict(zip(distinct_winners, retested, strict=True))
+            test_episodes += [test_episode_of[index] for index in winners]
+    return {
+        "reward": statistics.fmean(episode.reward for episode in test_episodes),
+        "post": statistics.fmean(episode.post for episode in test_episodes),
+    }
 
 
-def shown(found):
-    return "{:+.3f} ({:+.3f} to {:+.3f})".format(found["mean"], *found["interval"])
+def format_estimate(estimate):
+    low, high = estimate["interval"]
+    return f"{estimate['mean']:+.3f} ({low:+.3f} to {high:+.3f})"
+
+
+def print_comparison(label, comparison):
+    before, after = comparison["first"], comparison["second"]
+    print(
+        f"{label}: reward {before['reward']['mean']:.3f} -> {after['reward']['mean']:.3f},",
+        f"{format_estimate(comparison['difference']['reward'])};",
+        f"post {before['post']['mean']:.3f} -> {after['post']['mean']:.3f};",
+        f"uplift {format_estimate(after['uplift'])}",
+        flush=True,
+    )
+
+
+async def compare_with_initial_agent(home, runs):
+    """Return each run's comparison on the training families and on triage, under keys such as "triage 1"."""
+    comparisons = {}
+    async with open_engine(home, "eval.split=test") as engine:
+        initial_agent = f"{engine.home.runs.matching()[0]}:0"
+        task_sets = [
+            ("trained", engine.settings.outer.tasks, TRAINING_FAMILY_EPISODES),
+            ("triage", [EXAMPLES / "laptop/triage.task.toml"], TRIAGE_EPISODES),
+        ]
+        for name, specs, episodes in task_sets:
+            tasks = load_tasks(engine, specs)
+            for seed, run in zip(OUTER_SEEDS, runs, strict=True):
+                comparison = await evidence.compare(
+                    engine, initial_agent, run["id"], tasks, episodes=episodes, training_seed=UNUSED_TRAINING_SEED
+                )
+                print_comparison(f"{name}, seed {seed}", comparison)
+                comparisons[f"{name} {seed}"] = comparison
+    return comparisons
 
 
 async def main(home):
-    runs, results = [await train(home, seed) for seed in OUTER_SEEDS], {}
-    async with engine_of(home, "eval.split=test") as engine:
-        start = f"{engine.home.runs.matching()[0]}:0"
-        trained, triage = engine.settings.outer.tasks, [EXAMPLES / "laptop/triage.task.toml"]
-        for name, specs, count in (("trained", trained, EPISODES), ("triage", triage, TRIAGE_EPISODES)):
-            for seed, run in zip(OUTER_SEEDS, runs, strict=True):
-                results[f"{name} {seed}"] = found = await evidence.compare(
-                    engine, start, run["id"], tasks_of(engine, specs), episodes=count, training_seed=FRESH_TRAINING_SEED
-                )
-                before, after, gain = found["first"], found["second"], found["difference"]["reward"]
-                print(
-                    f"{name}, seed {seed}: reward {before['reward']['mean']:.3f} -> {after['reward']['mean']:.3f},",
-                    f"{shown(gain)}; post {before['post']['mean']:.3f} -> {after['post']['mean']:.3f};",
-                    f"uplift {shown(after['uplift'])}",
-                    flush=True,
-                )
-    for count in sorted({run["distinct_jobs"] for run in runs}):
-        results[f"best of {count}"] = best = await best_of(home, count)
-        print(f"best of {count}: reward {best['reward']:.3f}, post {best['post']:.3f}", flush=True)
+    runs = [await train_agent(home, seed) for seed in OUTER_SEEDS]
+    results = await compare_with_initial_agent(home, runs)
+    for job_count in sorted({run["distinct_jobs"] for run in runs}):
+        best = await best_of_n(home, job_count)
+        print(f"best of {job_count}: reward {best['reward']:.3f}, post {best['post']:.3f}", flush=True)
+        results[f"best of {job_count}"] = best
     Path(home, "results.json").write_text(json.dumps({"runs": runs, **results}, indent=1))
-    for found in (results[f"trained {seed}"] for seed in OUTER_SEEDS):
-        gain = found["difference"]["reward"]
-        assert gain["mean"] >= 0.05 and gain["interval"][0] > 0 and found["second"]["uplift"]["interval"][0] > 0
+
+    for seed in OUTER_SEEDS:
+        comparison = results[f"trained {seed}"]
+        reward_gain = comparison["difference"]["reward"]
+        assert reward_gain["mean"] >= 0.05
+        assert reward_gain["interval"][0] > 0
+        assert comparison["second"]["uplift"]["interval"][0] > 0
 
 
 if __name__ == "__main__":

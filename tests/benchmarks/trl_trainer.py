@@ -1,18 +1,18 @@
-"""TRL's GRPOTrainer as an inner trainer, so that against_trl.py gives it the very job, tasks, clock and evaluator.
+"""TRL's GRPOTrainer as an inner trainer, so that against_trl.py can give it the same job, items, clock and evaluator.
 
-Its own tool loop needs a model with native tool calls, so the turns go through its `rollout_func`, and each is sampled
-by its own batched `generate`. Gradient checkpointing, which would only slow it, is off.
+TRL's own tool loop needs a model with native tool calls. The turns therefore go through its `rollout_func`, and TRL's
+batched `generate` samples each turn. Gradient checkpointing is off, because it would only slow TRL down.
 """
 
 import os
 
 import trainwright as tw
 
-MICRO_BATCH = 8
+MICRO_BATCH_SIZE = 8
 
 
-class Ask:
-    """What a waiting rollout hands to `play_together`."""
+class PendingReply:
+    """Awaiting this object pauses a rollout until `play_in_lockstep` sends it the tokens of the reply."""
 
     def __init__(self, prompt):
         self.prompt = prompt
@@ -21,27 +21,60 @@ class Ask:
         return (yield self)
 
 
-class Policy:
+class LockstepPolicy:
+    """A policy whose replies are sampled by `play_in_lockstep`."""
+
     def __init__(self, tokenizer):
         self.transcript = tw.Transcript(tokenizer)
 
     async def act(self, messages, tools):
         prompt = self.transcript.prompt(messages, tools)
-        return self.transcript.record(prompt, await Ask(prompt), (), full=False)
+        reply = await PendingReply(prompt)
+        return self.transcript.record(prompt, reply, (), full=False)
 
 
-def play_together(rollouts, generate):
-    """Advance all the rollouts a turn at a time, with one batch for each turn."""
-    played, replies = {}, dict.fromkeys(range(len(rollouts)))
-    while replies:
-        asking = {}
+def play_in_lockstep(rollouts, generate):
+    """Run the rollout coroutines to their end, and return their results in order.
+
+    TRL calls this code synchronously, so the coroutines are driven without an event loop. Each round collects the next
+    prompt of every unfinished rollout, and passes them to `generate` as one batch.
+    """
+    results = {}
+    replies = dict.fromkeys(range(len(rollouts)))  # Sending None starts a coroutine.
+    while True:
+        prompts = {}
         for index, reply in replies.items():
             try:
-                asking[index] = list(rollouts[index].send(reply).prompt)
-            except StopIteration as ended:
-                played[index] = ended.value
-        replies = dict(zip(asking, generate(list(asking.values())), strict=True)) if asking else {}
-    return [played[index] for index in range(len(rollouts))]
+                pending = rollouts[index].send(reply)
+            except StopIteration as finished:
+                results[index] = finished.value
+            else:
+                prompts[index] = list(pending.prompt)
+        if not prompts:
+            return [results[index] for index in range(len(rollouts))]
+        replies = dict(zip(prompts, generate(list(prompts.values())), strict=True))
+
+
+def to_trl_columns(scored_rollouts):
+    """Convert rollouts to TRL's format: the first prompt, all later tokens, and a mask that is 1 on sampled tokens."""
+    columns = {"prompt_ids": [], "completion_ids": [], "env_mask": []}
+    for scored in scored_rollouts:
+        turns = scored.rollout.turns
+        tokens = turns[-1].prompt_ids + turns[-1].sampled_ids
+        prompt_length = len(turns[0].prompt_ids)
+        sampled_positions = set()
+        for turn in turns:
+            sampled_positions.update(range(len(turn.prompt_ids), len(turn.prompt_ids) + len(turn.sampled_ids)))
+        mask = [int(position in sampled_positions) for position in range(prompt_length, len(tokens))]
+        columns["prompt_ids"].append(list(tokens[:prompt_length]))
+        columns["completion_ids"].append(list(tokens[prompt_length:]))
+        columns["env_mask"].append(mask)
+    return columns
+
+
+def precomputed_rewards(job_rewards, **_):
+    """Serve as TRL's reward function. The job's own rubric has already scored the rollouts."""
+    return job_rewards
 
 
 class TrlTrainer(tw.InnerTrainer):
@@ -52,6 +85,8 @@ class TrlTrainer(tw.InnerTrainer):
         os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
         import torch
         import transformers
+
+        # Importing TRL here keeps its slow import out of the measured training time.
         from trl import GRPOTrainer  # noqa: F401
 
         folder = tw.download_model(model)
@@ -63,39 +98,34 @@ class TrlTrainer(tw.InnerTrainer):
         import peft
         from trl import GRPOConfig, GRPOTrainer
 
-        job, options = training.settings, training.recipe.options
-        groups = job.batch_size // job.group_size
+        settings = training.settings
+        options = training.recipe.options
 
-        def roll_out(prompts, trainer):
+        def play_step(prompts, trainer):
+            def generate(prompt_ids):
+                # TRL has no public method that samples a single turn.
+                return trainer._generate_single_turn(prompt_ids, None, {}, 1)[0]
+
             step = trainer.state.global_step
-            tasks = [task for task in training.tasks(step) for _ in range(job.group_size)]
-            assert len(tasks) == len(prompts)
-            played = play_together(
-                [training.play(task, Policy(self.tokenizer)) for task in tasks],
-                lambda batch: trainer._generate_single_turn(batch, None, {}, 1)[0],
-            )
-            columns = {"prompt_ids": [], "completion_ids": [], "env_mask": []}
-            for turns in (one.rollout.turns for one in played):
-                start, tokens = len(turns[0].prompt_ids), turns[-1].prompt_ids + turns[-1].sampled_ids
-                own = {len(turn.prompt_ids) + place for turn in turns for place in range(len(turn.sampled_ids))}
-                columns["prompt_ids"].append(list(tokens[:start]))
-                columns["completion_ids"].append(list(tokens[start:]))
-                columns["env_mask"].append([int(place in own) for place in range(start, len(tokens))])
-            training.report(step, played, sum(map(len, columns["prompt_ids"] + columns["completion_ids"])))
-            return {**columns, "logprobs": None, "scored": [one.reward for one in played]}
-
-        def rubric(scored, **_):
-            return scored
+            items = [item for item in training.tasks(step) for _ in range(settings.group_size)]
+            assert len(items) == len(prompts)
+            rollouts = [training.play(item, LockstepPolicy(self.tokenizer)) for item in items]
+            scored_rollouts = play_in_lockstep(rollouts, generate)
+            columns = to_trl_columns(scored_rollouts)
+            token_count = sum(len(ids) for ids in columns["prompt_ids"] + columns["completion_ids"])
+            training.report(step, scored_rollouts, token_count)
+            # TRL passes any extra column to the reward function, as a keyword argument.
+            return {**columns, "logprobs": None, "job_rewards": [scored.reward for scored in scored_rollouts]}
 
         arguments = GRPOConfig(
             output_dir=str(training.scratch),
-            max_steps=job.steps,
-            per_device_train_batch_size=MICRO_BATCH,
-            gradient_accumulation_steps=job.batch_size // MICRO_BATCH,
-            num_generations=job.group_size,
-            max_completion_length=job.max_tokens,
-            temperature=job.temperature,
-            learning_rate=job.learning_rate,
+            max_steps=settings.steps,
+            per_device_train_batch_size=MICRO_BATCH_SIZE,
+            gradient_accumulation_steps=settings.batch_size // MICRO_BATCH_SIZE,
+            num_generations=settings.group_size,
+            max_completion_length=settings.max_tokens,
+            temperature=settings.temperature,
+            learning_rate=settings.learning_rate,
             lr_scheduler_type="constant",
             weight_decay=options["trainer.optim.weight_decay"],
             max_grad_norm=options["trainer.optim.max_norm"],
@@ -114,14 +144,17 @@ class TrlTrainer(tw.InnerTrainer):
             target_modules="all-linear",
             task_type="CAUSAL_LM",
         )
+        # TRL needs a data set with one row per group, but `play_step` takes the real items from the job.
+        groups_per_step = settings.batch_size // settings.group_size
+        placeholder_prompts = ["placeholder"] * (groups_per_step * settings.steps)
         trainer = GRPOTrainer(
             self.network,
-            rubric,
+            precomputed_rewards,
             arguments,
-            train_dataset=datasets.Dataset.from_dict({"prompt": ["the job makes its own"] * groups * job.steps}),
+            train_dataset=datasets.Dataset.from_dict({"prompt": placeholder_prompts}),
             processing_class=self.tokenizer,
             peft_config=lora,
-            rollout_func=roll_out,
+            rollout_func=play_step,
         )
         trainer.train()
         trainer.model.save_pretrained(adapter)

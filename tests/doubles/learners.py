@@ -1,4 +1,4 @@
-"""The torch plugin's model, and plain transformers and PEFT to hold it to."""
+"""Helpers that compare the torch plugin's `Learner` with a reference: ordinary transformers and PEFT."""
 
 import asyncio
 import copy
@@ -7,65 +7,84 @@ import torch
 
 import trainwright as tw
 from trainwright_torch.config import Runtime
-from trainwright_torch.grpo import group_samples, grpo_step
+from trainwright_torch.grpo import grpo_step, samples_from_group
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
 
 CPU = Runtime(device="cpu")
+TEMPERATURE = 0.8
 
 
-def learner_of(name, runtime=CPU):
-    learner = Learner(tw.Model(name=name, dialect="compact"), runtime)
-    learner.add_adapter(4, 8, seed=0)
-    for parameter in learner.parameters():  # A new adapter is the identity, which would hide a path that ignores it.
+def make_learner(model_name, runtime=CPU):
+    """Return a learner whose LoRA adapter has random weights."""
+    learner = Learner(tw.Model(name=model_name, dialect="compact"), runtime)
+    learner.add_adapter(rank=4, alpha=8, seed=0)
+    # A new adapter changes no output, so it would hide code that ignores the adapter.
+    for parameter in learner.trainable_parameters():
         parameter.data.normal_(std=0.02)
     return learner
 
 
-def plain(learner):
+def reference_network(learner):
+    """Return a copy of the learner's model and adapter that uses transformers' own attention."""
     network = copy.deepcopy(learner.network)
     network.set_attn_implementation("eager")
     return network
 
 
-def plain_logprobs(network, sample, temperature):
-    scores = torch.log_softmax(
-        network(torch.tensor([sample.tokens], device=network.device)).logits[0] / temperature, -1
-    )
-    return torch.stack([scores[position - 1, sample.tokens[position]] for position in sample.own])
+def reference_logprobs(network, sample, temperature):
+    """Return the log-probabilities of a sample's sampled tokens, from a forward pass over that sample alone."""
+    logits = network(torch.tensor([sample.tokens], device=network.device)).logits[0]
+    logprobs = torch.log_softmax(logits / temperature, -1)
+    return torch.stack([logprobs[position - 1, sample.tokens[position]] for position in sample.sampled_positions])
 
 
-async def talk(learner, count=4, temperature=0.8, tools=(), sampler=None):
-    """Conversations of three turns, which share their start and then part."""
+async def sample_conversations(learner, count=4, temperature=TEMPERATURE, tools=(), sampler=None):
+    """Return the turns of `count` three-turn conversations, which share a prefix and then diverge."""
     sampler = sampler or Sampler(learner)
 
-    async def one(seed):
-        policy = SampledPolicy(sampler, temperature=temperature, max_tokens=3 + seed % 3, context=512, seed=seed)
+    async def converse(seed):
+        policy = SampledPolicy(sampler, temperature=temperature, max_tokens=3 + seed % 3, context_tokens=512, seed=seed)
         messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": f"Count to {seed % 2}."}]
         for number in range(3):
             turn = await policy.act(messages, tools)
             messages += [{"role": "assistant", "content": turn.text}, {"role": "user", "content": f"Result {number}"}]
         return policy.transcript.turns
 
-    return await asyncio.gather(*map(one, range(count)))
+    return await asyncio.gather(*(converse(seed) for seed in range(count)))
 
 
-async def both_gradients(learner, *, reuse):
-    """Of one GRPO step: the plugin's, and that of a plain loss on each sequence alone, in float32."""
-    sampler = Sampler(learner, for_training=reuse)
-    episodes = await talk(learner, sampler=sampler)
-    samples = group_samples(list(zip([*episodes, episodes[0]], [1.0, 0.0, 0.5, 0.2, 1.0], strict=True)))
-    assert [samples[0].tokens[i] for i in samples[0].own] == [t for turn in episodes[0] for t in turn.sampled_ids]
+async def plugin_and_reference_gradients(learner, *, reuse_sampling):
+    """Return the plugin's gradients for one GRPO step, and the reference gradients.
 
-    network = plain(learner).float()
-    loss = -sum(sample.advantage * plain_logprobs(network, sample, 0.8).sum() for sample in samples)
-    (loss / sum(len(sample.own) for sample in samples)).backward()
-    grpo_step(learner, torch.optim.SGD(learner.parameters(), lr=0), samples, 0.8, 1e9, sampler)
-    return [p.grad for p in learner.parameters()], [p.grad for p in network.parameters() if p.requires_grad]
+    The reference is the policy-gradient loss in float32, on each sequence alone. With `reuse_sampling`, the plugin may
+    reuse the frozen layers' outputs from sampling.
+    """
+    sampler = Sampler(learner, for_training=reuse_sampling)
+    conversations = await sample_conversations(learner, sampler=sampler)
+    # The first conversation appears twice, so two samples share all their tree nodes.
+    group = list(zip([*conversations, conversations[0]], [1.0, 0.0, 0.5, 0.2, 1.0], strict=True))
+    samples = samples_from_group(group)
+    tokens_with_loss = [samples[0].tokens[position] for position in samples[0].sampled_positions]
+    assert tokens_with_loss == [token for turn in conversations[0] for token in turn.sampled_ids]
+
+    network = reference_network(learner).float()
+    loss = -sum(sample.advantage * reference_logprobs(network, sample, TEMPERATURE).sum() for sample in samples)
+    token_count = sum(len(sample.sampled_positions) for sample in samples)
+    (loss / token_count).backward()
+    reference_gradients = [parameter.grad for parameter in network.parameters() if parameter.requires_grad]
+
+    # A learning rate of zero and a huge clipping norm leave the raw gradients on unchanged weights.
+    optimizer = torch.optim.SGD(learner.trainable_parameters(), lr=0)
+    grpo_step(learner, optimizer, samples, TEMPERATURE, max_grad_norm=1e9, sampler=sampler)
+    plugin_gradients = [parameter.grad for parameter in learner.trainable_parameters()]
+    return plugin_gradients, reference_gradients
 
 
-async def gradient_error(learner):
-    """The distance between those two, as a share of the plain gradient's length."""
-    found, expected = (torch.cat([g.flatten() for g in side]) for side in await both_gradients(learner, reuse=True))
-    return float((found - expected).norm() / expected.norm())
+async def relative_gradient_error(learner):
+    """Return the distance between the plugin's gradient and the reference, divided by the reference's norm."""
+    plugin_gradients, reference_gradients = await plugin_and_reference_gradients(learner, reuse_sampling=True)
+    actual = torch.cat([gradient.flatten() for gradient in plugin_gradients])
+    expected = torch.cat([gradient.flatten() for gradient in reference_gradients])
+    return float((actual - expected).norm() / expected.norm())

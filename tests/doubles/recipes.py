@@ -1,4 +1,4 @@
-"""Recipes made without an episode."""
+"""Builds a `Recipe` directly, for tests that need one without playing an episode."""
 
 import trainwright as tw
 from trainwright.probe.verdict import probe
@@ -7,10 +7,15 @@ from trainwright_prime_rl import PrimeRlTrainer
 
 
 def recipe_of(spec, change=lambda files: files):
-    """The reference job of a task, after `change` and through the probe."""
+    """Return the recipe of a task's reference job, validated for the prime-rl trainer.
+
+    `spec` names the task. `change` takes the job's files, as a dict of text by path, and returns the files to use.
+    """
     engine = tw.Engine()
-    family = engine.family(task := engine.task(spec))
-    verdict = probe(change(dict(family.reference(task))), family, task, PrimeRlTrainer(), unsafe=False)
+    task = engine.task(spec)
+    family = engine.family(task)
+    files = change(dict(family.reference(task)))
+    verdict = probe(files, family, task, PrimeRlTrainer(), unsafe=False)
     assert verdict.ok, verdict.problems
     model = task.model(verdict.job.settings.base_model).model_copy(update={"revision": "abc123"})
     return tw.Recipe(job=verdict.job, model=model, limits=task.limits, seed=7, rules=rules_for(family, task, model))

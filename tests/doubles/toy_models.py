@@ -1,4 +1,4 @@
-"""Real architectures with two layers of random weights, and SmolLM2's tokenizer."""
+"""Tiny models for tests: real architectures with two layers of random weights, and SmolLM2's tokenizer."""
 
 import statistics
 
@@ -9,7 +9,8 @@ from stand_ins import edit
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-# Like Qwen3's, it gives the last turn a thinking block that it leaves out of earlier ones.
+# A chat template with tool calls. Like Qwen3's template, it gives the last turn a thinking block and omits that block
+# from earlier turns.
 TOOL_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}\n{{ m.content }}"
     "{% if loop.first and tools %}\nTools: {{ tools | tojson }}{% endif %}"
@@ -17,8 +18,10 @@ TOOL_TEMPLATE = (
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
     "{% if enable_thinking is false %}<think></think>{% endif %}{% endif %}"
 )
-# A toy model never gets an answer right, so these edits make its rubric also pay for a short reply.
-PAID_FOR_BREVITY = [
+
+# A toy model never answers correctly, so the starter job gives it nothing to learn from. These edits also reward short
+# replies, and raise the learning rate.
+BREVITY_REWARD_EDITS = [
     edit(
         "RUBRIC = [correct, progress]",
         "def short(task, rollout):\n    return -len(rollout.messages[-1]['content']) / 1000\n"
@@ -26,41 +29,68 @@ PAID_FOR_BREVITY = [
         "environment.py",
     ),
     edit("1e-05", "0.01"),
+]
+# The same job, trained for long enough that the replies get measurably shorter.
+BREVITY_JOB_EDITS = [
+    *BREVITY_REWARD_EDITS,
     edit("steps = 8", "steps = 30"),
     edit("batch_size = 32", "batch_size = 64"),
 ]
 
 
-def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bfloat16, **changes):
+def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bfloat16, **config_overrides):
+    """Save a random two-layer model in `folder`, and return the folder as a string.
+
+    `template` replaces the chat template. The weights are rounded to the type `saved_as`, and then stored in float32.
+    """
     tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
-    tokenizer.chat_template = template or tokenizer.chat_template
-    shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    tokens = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "tie_word_embeddings": True}
+    if template:
+        tokenizer.chat_template = template
     config = transformers.AutoConfig.for_model(
-        architecture, initializer_range=0.2, **shape, **heads, **tokens, **changes
+        architecture,
+        initializer_range=0.2,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        head_dim=8,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        vocab_size=len(tokenizer),
+        eos_token_id=tokenizer.eos_token_id,
+        tie_word_embeddings=True,
+        **config_overrides,
     )
     torch.manual_seed(0)
     network = transformers.AutoModelForCausalLM.from_config(config)
+    # Biases start at 0 and norm weights at 1, which would hide code that ignores them.
     for name, parameter in network.named_parameters():
-        if name.endswith("bias") or "norm" in name:  # They begin as the identity.
+        if name.endswith("bias") or "norm" in name:
             parameter.data += 0.1 * torch.randn_like(parameter)
     network.to(saved_as).float().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 
 
-def make_pupil(folder):
-    """A toy that can learn brevity. Random embeddings say nothing of a token's length, so one coordinate here does."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(make_toy(folder))
+def make_length_aware_toy(folder):
+    """Save a toy model that can learn to give short replies, and return the folder as a string.
+
+    Random embeddings carry no information about a token's length, so this model's first coordinate encodes the length.
+    """
+    make_toy(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
-    lengths = torch.tensor([float(len(token)) for token in tokenizer.convert_ids_to_tokens(range(len(tokenizer)))])
-    network.get_input_embeddings().weight.data[:, 0] = (0.1 * (lengths - lengths.mean())).clamp(max=0.6).bfloat16()
+    vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    lengths = torch.tensor([float(len(token)) for token in vocabulary])
+    length_feature = (0.1 * (lengths - lengths.mean())).clamp(max=0.6)
+    network.get_input_embeddings().weight.data[:, 0] = length_feature.bfloat16()
     network.save_pretrained(folder)
     return str(folder)
 
 
-def shrinkage(metrics):
-    """The share of length that a `PAID_FOR_BREVITY` job took off its replies: about 0.27, or 0.03 by chance."""
+def length_reduction(metrics):
+    """Return the fraction by which a `BREVITY_JOB_EDITS` job shortened its replies, from its first steps to its last.
+
+    The job's reward is proportional to the length. Learning gives about 0.27, and chance gives about 0.03.
+    """
     rewards = [step["reward"] for step in metrics]
     return 1 - statistics.fmean(rewards[-5:]) / statistics.fmean(rewards[:5])

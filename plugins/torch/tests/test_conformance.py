@@ -1,3 +1,5 @@
+"""Runs the conformance suites on this package's three plugins, with a toy model."""
+
 import pytest
 
 import trainwright as tw
@@ -7,18 +9,18 @@ from trainwright_torch import LocalOuterTrainer, TorchEvaluator, TorchTrainer
 pytestmark = pytest.mark.slow
 
 
-class OnTheToyModel:
+class UsesToyModel:
     @pytest.fixture(autouse=True)
-    def use(self, toy):
+    def use_toy_model(self, toy):
         self.model = tw.Model(name=toy, dialect="compact")
 
 
-class TestTrainer(OnTheToyModel, testing.InnerTrainerSuite):
+class TestTrainer(UsesToyModel, testing.InnerTrainerSuite):
     plugin = TorchTrainer
     evaluator = {"type": "torch"}
 
 
-class TestEvaluator(OnTheToyModel, testing.EvaluatorSuite):
+class TestEvaluator(UsesToyModel, testing.EvaluatorSuite):
     plugin = TorchEvaluator
 
 
@@ -26,5 +28,5 @@ class TestOuterTrainer(testing.OuterTrainerSuite):
     plugin = LocalOuterTrainer
 
     @pytest.fixture(autouse=True)
-    def use(self, toy):
+    def use_toy_model(self, toy):
         self.config = {"model": toy, "max_tokens": 4, "warm_start_steps": 1}

@@ -1,4 +1,4 @@
-"""A local model in the agent's seat."""
+"""A local Hugging Face model as the agent."""
 
 from collections.abc import Sequence
 
@@ -11,16 +11,20 @@ from trainwright_torch.sampler import Sampler
 
 
 async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
-    return await in_model_thread(Learner, await engine.model(config.model), config)
+    """Load the agent's base model, without an adapter and without blocking the event loop."""
+    model = await engine.model(config.model)
+    return await in_model_thread(Learner, model, config)
 
 
 class AgentPolicy(SampledPolicy):
+    """The agent's policy for one episode. It reports each turn's tokens to the ledger, at no cost in dollars."""
+
     def __init__(self, sampler: Sampler, config: OuterConfig, seed: int) -> None:
         super().__init__(
             sampler,
             temperature=config.temperature,
             max_tokens=config.max_tokens,
-            context=config.context_tokens,
+            context_tokens=config.context_tokens,
             seed=seed,
         )
         self.profile = config.profile(sampler.learner.source)
@@ -31,15 +35,21 @@ class AgentPolicy(SampledPolicy):
         return turn
 
 
-class Demonstration:
-    """A scripted policy's calls, as the tokens with which the model would have made them."""
+class DemonstrationPolicy:
+    """Plays a scripted teacher's turns, and records each turn as if the learner's model had sampled it.
+
+    After the episode, `transcript.turns` is supervised training data in the model's own tokens and tool-call format.
+    """
 
     def __init__(self, teacher: Policy, learner: Learner, profile: Profile) -> None:
-        self._teacher, self.profile = teacher, profile
-        self.transcript = learner.transcript()
+        self._teacher = teacher
+        self.profile = profile
+        self.transcript = learner.new_transcript()
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         turn = await self._teacher.act(messages, tools)
-        text = "\n".join(DIALECTS[self.profile.dialect].write(call, tools) for call in turn.calls) or turn.text
-        tokens = [*self.transcript.encode(text), self.transcript.end]
-        return self.transcript.record(self.transcript.prompt(messages, tools), tokens, (), full=False)
+        dialect = DIALECTS[self.profile.dialect]
+        calls_as_text = "\n".join(dialect.write(call, tools) for call in turn.calls)
+        reply = [*self.transcript.encode(calls_as_text or turn.text), self.transcript.end]
+        prompt = self.transcript.prompt(messages, tools)
+        return self.transcript.record(prompt, reply, (), full=False)

@@ -1,114 +1,99 @@
-"""Attention over a prefix tree, and what a sampler remembers of the nodes that it has computed."""
+"""Attention over a prefix tree, in which each node attends only to itself and its ancestors.
 
-from collections.abc import Callable, Sequence
+Importing this module registers the implementation with transformers, under the name `TREE_ATTENTION`.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.nn import functional
 from transformers import AttentionInterface
 
 from trainwright import InfrastructureFault
+from trainwright_torch.kv_cache import KVCache
 
-ATTENTION = "trainwright_tree"
+TREE_ATTENTION = "trainwright_tree"
 
-_T = TypeVar("_T")
+_GATHER_BELOW_FRACTION = 0.7
+"""If a batch attends to less than this fraction of the tree, copying out just those keys and values pays off."""
 
-
-class Memory:
-    """What one set of weights gave for each node. Tensors have the nodes along their second-last axis."""
-
-    def __init__(self, *, room_for_products: int = 0) -> None:
-        self._buffers: dict[object, torch.Tensor] = {}
-        self._constants: dict[object, Any] = {}
-        self._room = room_for_products
-        self.products: dict[int, torch.Tensor] | None = {} if room_for_products else None
-        """Each frozen projection's output at each node. They are most of a training pass over the same nodes."""
-
-    def write(self, name: object, start: int, new: torch.Tensor) -> torch.Tensor:
-        """Store the entries from `start` on, and return all up to their end."""
-        stop = start + new.shape[-2]
-        buffer = self._buffers.get(name)
-        if buffer is None or buffer.shape[-2] < stop:
-            grown = new.new_empty((*new.shape[:-2], stop + max(512, stop // 4), new.shape[-1]))
-            if buffer is not None:
-                grown[..., :start, :] = buffer[..., :start, :]
-            buffer = self._buffers[name] = grown
-        buffer[..., start:stop, :] = new
-        return buffer[..., :stop, :]
-
-    def read(self, name: object, nodes: Sequence[int]) -> torch.Tensor:
-        return self._buffers[name][..., list(nodes), :]
-
-    def keep(self, nodes: Sequence[int]) -> None:
-        self.products = None
-        for name in self._buffers:
-            self.write(name, 0, self.read(name, nodes))
-
-    def once(self, name: object, make: Callable[[], _T]) -> _T:
-        if name not in self._constants:
-            self._constants[name] = make()
-        found: _T = self._constants[name]
-        return found
-
-    def note(self, projection: int, start: int, product: torch.Tensor) -> None:
-        if self.products is None:
-            return
-        # One block, since training reuses each as it is freed. A piece for each pass would leave only small holes.
-        if projection not in self.products:
-            self.products[projection] = product.new_empty((self._room, product.shape[1]))
-        self.products[projection][start : start + len(product)] = product
+FrozenOutputLookup = Callable[[int], torch.Tensor]
+"""Takes the index of a frozen linear layer, and returns the output that sampling saved for a batch's nodes."""
 
 
 @dataclass(frozen=True)
-class Span:
-    """The nodes that one forward pass computes. Without a memory it must start at 0."""
+class TreeBatch:
+    """Describes the consecutive tree nodes that one forward pass computes."""
 
     start: int
-    columns: torch.Tensor | None
-    """The nodes that any of them attends to, where leaving out the rest is worth a copy."""
-    bias: torch.Tensor
-    """A row for each of its nodes, and a column for each node that may be attended to."""
-    deepest: int
-    memory: Memory | None
-    known: Callable[[int], torch.Tensor] | None = None
-    """A frozen projection's output at these nodes, if sampling has left it."""
-
-    @classmethod
-    def of(cls, visible: torch.Tensor, like: torch.Tensor, **rest: Any) -> "Span":
-        seen = visible.any(0)
-        columns = seen.nonzero()[:, 0] if seen.sum() < 0.7 * len(seen) else None
-        hidden = ~(visible if columns is None else visible[:, columns]).to(like.device)
-        bias = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return cls(columns=None if columns is None else columns.to(like.device), bias=bias, **rest)
+    """The first node. It must be 0 if there is no cache, because earlier nodes are read from the cache."""
+    max_position: int
+    """The greatest depth of any node in the batch."""
+    mask: torch.Tensor
+    """The additive attention mask (0 or -inf), with a row per node of the batch and a column per key."""
+    key_nodes: torch.Tensor | None
+    """The nodes that the mask's columns stand for. None means every node up to the end of the batch."""
+    cache: KVCache | None
+    frozen_outputs: FrozenOutputLookup | None = None
+    """Set in a training pass that can reuse what sampling computed."""
 
 
-def attend(
-    layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, span: Span, scale: float | None
+def additive_mask(
+    visible: torch.Tensor, dtype: torch.dtype, device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Convert the result of `PrefixTree.ancestor_mask` into the `mask` and `key_nodes` of a `TreeBatch`."""
+    attended = visible.any(0)
+    key_nodes = None
+    if attended.sum() < _GATHER_BELOW_FRACTION * len(attended):
+        key_nodes = attended.nonzero()[:, 0]
+        visible = visible[:, key_nodes]
+        key_nodes = key_nodes.to(device)
+    blocked = ~visible.to(device)
+    mask = torch.zeros(blocked.shape, dtype=dtype, device=device).masked_fill_(blocked, -torch.inf)
+    return mask, key_nodes
+
+
+def tree_attention(
+    layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, batch: TreeBatch, scale: float | None
 ) -> torch.Tensor:
-    """Each of the three, and the result, has the shape (nodes, heads, width)."""
-    nodes, heads, width = query.shape
-    pair = torch.stack([key.transpose(0, 1), value.transpose(0, 1)])
-    if span.memory is not None:
-        pair = span.memory.write(layer, span.start, pair)
-    if span.columns is not None:
-        pair = pair.index_select(-2, span.columns)
-    # Query heads that share a key head go in side by side, which spares a copy of the keys for each.
-    shared = heads // key.shape[1]
-    key, value = pair[:, :, None].expand(-1, -1, shared, -1, -1)
-    query = query.view(nodes, -1, shared, width).permute(1, 2, 0, 3)
-    output = functional.scaled_dot_product_attention(query, key, value, attn_mask=span.bias, scale=scale)
-    return output.permute(2, 0, 1, 3).reshape(nodes, heads, -1)
+    """Compute one layer's attention for a batch, and add the batch's keys and values to its cache, if it has one.
+
+    `query` and the result have the shape (nodes, query heads, head_dim). `key` and `value` have the shape
+    (nodes, key-value heads, head_dim).
+    """
+    node_count, query_heads, head_dim = query.shape
+    keys_and_values = torch.stack([key.transpose(0, 1), value.transpose(0, 1)])
+    if batch.cache is not None:
+        keys_and_values = batch.cache.write_keys_and_values(layer, batch.start, keys_and_values)
+    if batch.key_nodes is not None:
+        keys_and_values = keys_and_values.index_select(-2, batch.key_nodes)
+
+    # In grouped-query attention, several query heads share one key-value head. Laying the tensors out as
+    # (key-value heads, group, nodes, head_dim) lets `expand` share the keys and values without a copy per query head.
+    group_size = query_heads // key.shape[1]
+    key, value = keys_and_values[:, :, None].expand(-1, -1, group_size, -1, -1)
+    query = query.view(node_count, -1, group_size, head_dim).permute(1, 2, 0, 3)
+    output = functional.scaled_dot_product_attention(query, key, value, attn_mask=batch.mask, scale=scale)
+    return output.permute(2, 0, 1, 3).reshape(node_count, query_heads, -1)
 
 
-def _for_transformers(
+def _transformers_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: object, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    span: Span = options["tree_span"]
-    if span.deepest >= (options.get("sliding_window") or span.deepest + 1):
-        raise InfrastructureFault("the context is longer than this model's sliding window, which is not supported")
-    query, key, value = (part[0].transpose(0, 1) for part in (query, key, value))
-    return attend(module.layer_idx, query, key, value, span, options.get("scaling"))[None], None
+    """Adapt `tree_attention` to transformers' attention interface, for models that the fused decoder cannot run."""
+    batch: TreeBatch = options["tree_batch"]
+    window = options.get("sliding_window")
+    if window and batch.max_position >= window:
+        raise InfrastructureFault(
+            f"the context has grown past this model's sliding window of {window} tokens, and the torch plugin does not "
+            f"support sliding-window attention. Set context_tokens to {window} or less, or use another model"
+        )
+    # Transformers passes tensors of shape (1, heads, nodes, head_dim).
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    output = tree_attention(module.layer_idx, query, key, value, batch, options.get("scaling"))
+    return output[None], None
 
 
-AttentionInterface.register(ATTENTION, _for_transformers)
+AttentionInterface.register(TREE_ATTENTION, _transformers_attention)

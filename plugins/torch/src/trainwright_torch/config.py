@@ -1,4 +1,4 @@
-"""This plugin's config tables. Importing them loads no torch."""
+"""The config tables of this package's plugins. This module must not import torch."""
 
 from typing import Literal
 
@@ -8,26 +8,50 @@ from trainwright import Model, Profile, Table
 
 
 class Runtime(Table):
+    """Where a model runs, and in which precision. It is the config of the `torch` trainer and evaluator."""
+
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
+    """The torch device. `auto` takes the first that is available of CUDA, MPS and the CPU."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The type of the base weights. `auto` is bfloat16 on a CUDA GPU that supports it natively, else float32."""
 
 
 class OuterConfig(Runtime):
+    """The config of the outer trainer `local`.
+
+    The `warm_start_*` keys configure the supervised imitation of the `search` agent that precedes a new run. A run
+    that starts from a checkpoint (`outer.start_from`) skips the imitation.
+    """
+
     model: str = Field(default="HuggingFaceTB/SmolLM2-135M-Instruct", min_length=1)
+    """The agent's base model: a Hugging Face id or a folder."""
     groups: int = Field(default=1, ge=1, le=256)
+    """The number of GRPO groups in one outer step."""
     group_size: int = Field(default=4, ge=2, le=256)
+    """The number of episodes in a group. They share a task and a training seed."""
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
+    """AdamW's learning rate for the GRPO steps."""
     temperature: float = Field(default=1.0, gt=0, le=10)
+    """The agent's sampling temperature."""
     lora_rank: int = Field(default=8, ge=1, le=1024)
+    """The rank of the agent's LoRA adapter. LoRA's alpha is four times the rank."""
     max_tokens: int = Field(default=48, ge=1)
+    """The most tokens in one reply of the agent."""
     max_turns: int = Field(default=8, ge=1)
+    """The most replies in one episode."""
     context_tokens: int = Field(default=2048, ge=32)
+    """The most tokens in a whole episode, prompts included."""
     brief: bool = True
+    """Whether the agent gets a short prompt and a starter workspace, or the full instructions and a blank one."""
     warm_start_steps: int = Field(default=30, ge=0)
+    """The number of imitation steps."""
     warm_start_batch: int = Field(default=4, ge=1, le=256)
+    """The number of demonstration episodes in one imitation step."""
     warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1)
+    """The learning rate of the first imitation step. It decays linearly towards zero."""
 
     def profile(self, model: Model) -> Profile:
+        """Return the profile that tells the engine how to prompt `model` as the agent."""
         return Profile(
             name="local",
             model=model.name,

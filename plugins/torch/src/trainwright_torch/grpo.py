@@ -1,4 +1,7 @@
-"""GRPO, for the inner loop's rollouts and the outer loop's episodes alike."""
+"""The GRPO update, which trains both the small model on its rollouts and the agent on its episodes.
+
+The supervised update that the agent's imitation phase uses is also here, because it differs only in its loss.
+"""
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,62 +10,92 @@ from dataclasses import dataclass, field
 import torch
 
 from trainwright import Turn
+from trainwright_torch.devices import release_freed_memory
 from trainwright_torch.learner import Learner
-from trainwright_torch.sampler import Diverged, Sampler
-from trainwright_torch.tree import Tree
+from trainwright_torch.prefix_tree import PrefixTree
+from trainwright_torch.sampler import DivergenceError, Sampler
 
-CLIP = 0.2
-_NEGLIGIBLE = 1e-9
+CLIP_EPSILON = 0.2
+"""PPO's clipping range: the importance ratio is clipped to 1 ± this value."""
+_MIN_ADVANTAGE = 1e-9
+"""Smaller advantages are only the rounding error of subtracting the mean from equal rewards."""
 
 
 @dataclass
 class Sample:
-    """One unbroken token sequence. `own` has the positions that the policy sampled, the only ones in the loss."""
+    """One contiguous token sequence to train on."""
 
     advantage: float
     tokens: tuple[int, ...] = ()
-    own: list[int] = field(default_factory=list)
+    sampled_positions: list[int] = field(default_factory=list)
+    """The indices in `tokens` of the tokens that the policy sampled. Only these tokens carry loss."""
     logprobs: list[float] = field(default_factory=list)
+    """The log-probability that each sampled token had when it was sampled."""
 
 
-def samples_of(turns: Iterable[Turn], advantage: float) -> list[Sample]:
-    """Join a conversation's turns. Where a prompt does not extend the tokens so far, a new sample starts."""
+_SampleLoss = Callable[[Sample, torch.Tensor], torch.Tensor]
+"""Takes a sample and the current log-probabilities of its sampled tokens, and returns the sum of their losses."""
+
+
+def samples_from_turns(turns: Iterable[Turn], advantage: float) -> list[Sample]:
+    """Join a conversation's turns into samples.
+
+    There is normally one sample. A turn whose prompt does not extend the tokens so far starts a new sample.
+    """
     samples: list[Sample] = []
     for turn in turns:
-        if not samples or turn.prompt_ids[: len(samples[-1].tokens)] != samples[-1].tokens:
+        if not samples or not _starts_with(turn.prompt_ids, samples[-1].tokens):
             samples.append(Sample(advantage))
         sample = samples[-1]
         sample.tokens = turn.prompt_ids + turn.sampled_ids
-        sample.own += range(len(turn.prompt_ids), len(sample.tokens))
-        sample.logprobs += turn.logprobs
+        sample.sampled_positions.extend(range(len(turn.prompt_ids), len(sample.tokens)))
+        sample.logprobs.extend(turn.logprobs)
     return samples
 
 
-def group_samples(group: Sequence[tuple[Sequence[Turn], float]]) -> list[Sample]:
-    """A group's conversations, each with its reward less the group's mean.
+def _starts_with(tokens: tuple[int, ...], prefix: tuple[int, ...]) -> bool:
+    return tokens[: len(prefix)] == prefix
 
-    Nothing is divided by the spread, which would blow noise up to the size of a real difference.
+
+def samples_from_group(group: Sequence[tuple[Sequence[Turn], float]]) -> list[Sample]:
+    """Convert a group's (turns, reward) pairs into samples whose advantage is the reward minus the group's mean.
+
+    Advantages are not divided by the group's standard deviation. That would scale noise between nearly equal rewards
+    up to the size of a real difference.
     """
-    mean = statistics.fmean(reward for _, reward in group) if group else 0.0
-    return [sample for turns, reward in group for sample in samples_of(turns, reward - mean)]
+    if not group:
+        return []
+    mean_reward = statistics.fmean(reward for _, reward in group)
+    samples = []
+    for turns, reward in group:
+        samples += samples_from_turns(turns, reward - mean_reward)
+    return samples
 
 
-def logprobs(
+def compute_logprobs(
     learner: Learner, samples: Sequence[Sample], temperature: float, sampler: Sampler | None = None
 ) -> list[torch.Tensor]:
-    """The log-probabilities of each sample's own tokens, in one pass over their prefix tree.
+    """Return the current log-probabilities of each sample's sampled tokens, from one pass over their prefix tree.
 
-    A `sampler` that made them with the present weights spares most of that pass.
+    Pass `sampler` only if it produced these samples with the current weights. The outputs that it saved then replace
+    most of the forward pass.
     """
-    tree = Tree()
-    paths = [tree.add(sample.tokens[:-1]) for sample in samples]
-    sources = [path[position - 1] for sample, path in zip(samples, paths, strict=True) for position in sample.own]
-    targets = [sample.tokens[position] for sample in samples for position in sample.own]
-    nodes, rows = torch.tensor(sources).unique(return_inverse=True)
-    hidden = learner.hidden(tree, 0, len(tree), known=sampler.known(tree) if sampler else None)
-    logits = learner.logits(hidden[nodes]) / temperature
-    chosen = torch.log_softmax(logits, dim=-1)[rows, torch.tensor(targets)]
-    return list(chosen.split([len(sample.own) for sample in samples]))
+    tree = PrefixTree()
+    predicting_nodes = []
+    target_tokens = []
+    for sample in samples:
+        path = tree.add(sample.tokens[:-1])  # The last token predicts nothing, so it needs no node.
+        for position in sample.sampled_positions:
+            predicting_nodes.append(path[position - 1])
+            target_tokens.append(sample.tokens[position])
+
+    # Logits are large, so they are computed only for nodes that predict a sampled token, and only once per node.
+    unique_nodes, row_of_target = torch.tensor(predicting_nodes).unique(return_inverse=True)
+    frozen_outputs = sampler.take_frozen_outputs(tree) if sampler else None
+    hidden_states = learner.hidden_states(tree, 0, len(tree), frozen_outputs=frozen_outputs)
+    logits = learner.logits(hidden_states[unique_nodes]) / temperature
+    target_logprobs = torch.log_softmax(logits, dim=-1)[row_of_target, torch.tensor(target_tokens)]
+    return list(target_logprobs.split([len(sample.sampled_positions) for sample in samples]))
 
 
 def grpo_step(
@@ -70,61 +103,89 @@ def grpo_step(
     optimizer: torch.optim.Optimizer,
     samples: Sequence[Sample],
     temperature: float,
-    max_norm: float,
+    max_grad_norm: float,
     sampler: Sampler | None = None,
 ) -> dict[str, float]:
-    """One update with the clipped importance-sampling loss. Without any advantage, nothing changes."""
-    useful = [sample for sample in samples if abs(sample.advantage) > _NEGLIGIBLE]
-    gaps = [0.0]
+    """Make one update with PPO's clipped importance-sampling loss, and return its metrics.
 
-    def loss(sample: Sample, current: torch.Tensor) -> torch.Tensor:
-        shift = current - current.new_tensor(sample.logprobs)
-        gaps.append(float(shift.detach().abs().max()))
-        ratio = shift.exp()
-        return -torch.minimum(ratio * sample.advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * sample.advantage).sum()
+    Samples with zero advantage are left out. If no sample remains, neither the weights nor the optimizer change.
+    `temperature` must be the sampling temperature, and `sampler` is as for `compute_logprobs`.
 
-    metrics = _update(learner, optimizer, useful, loss, temperature, max_norm, sampler)
-    return {**metrics, "samples_trained": len(useful), "logprob_gap": max(gaps)}
+    The metrics are `loss`, `grad_norm`, `samples_trained` and `logprob_gap`. The gap is the largest difference between
+    a token's log-probability in sampling and in training, which should be only rounding error.
+
+    Raises DivergenceError if the loss or the gradient is not finite.
+    """
+    trained_samples = [sample for sample in samples if abs(sample.advantage) > _MIN_ADVANTAGE]
+    logprob_gaps = [0.0]
+
+    def clipped_loss(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
+        log_ratio = logprobs - logprobs.new_tensor(sample.logprobs)
+        logprob_gaps.append(float(log_ratio.detach().abs().max()))
+        ratio = log_ratio.exp()
+        unclipped = ratio * sample.advantage
+        clipped = ratio.clamp(1 - CLIP_EPSILON, 1 + CLIP_EPSILON) * sample.advantage
+        return -torch.minimum(unclipped, clipped).sum()
+
+    metrics = _update(learner, optimizer, trained_samples, clipped_loss, temperature, max_grad_norm, sampler)
+    return {**metrics, "samples_trained": len(trained_samples), "logprob_gap": max(logprob_gaps)}
 
 
-def imitation_step(learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample]) -> dict[str, float]:
-    """One supervised update on the samples' own tokens."""
-    return _update(learner, optimizer, samples, lambda _, current: -current.sum(), 1.0, 1.0)
+def supervised_step(learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample]) -> dict[str, float]:
+    """Make one update with the cross-entropy loss on the sampled tokens, and return `loss` and `grad_norm`.
+
+    Raises DivergenceError if the loss or the gradient is not finite.
+    """
+
+    def cross_entropy(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
+        return -logprobs.sum()
+
+    return _update(learner, optimizer, samples, cross_entropy, temperature=1.0, max_grad_norm=1.0)
 
 
 def _update(
     learner: Learner,
     optimizer: torch.optim.Optimizer,
     samples: Sequence[Sample],
-    loss_of: Callable[[Sample, torch.Tensor], torch.Tensor],
+    sample_loss: _SampleLoss,
     temperature: float,
-    max_norm: float,
+    max_grad_norm: float,
     sampler: Sampler | None = None,
 ) -> dict[str, float]:
+    """Take one optimizer step on the mean loss per sampled token, accumulating the gradient over micro-batches."""
     if not samples:
         return {"loss": 0.0, "grad_norm": 0.0}
-    count, total = sum(len(sample.own) for sample in samples), 0.0
+    token_count = sum(len(sample.sampled_positions) for sample in samples)
+    total_loss = 0.0
     optimizer.zero_grad()
-    for pack in _packs(samples, learner.nodes_a_pass):
-        learner.return_freed_memory()
-        loss = torch.stack(list(map(loss_of, pack, logprobs(learner, pack, temperature, sampler)))).sum() / count
+    for micro_batch in _micro_batches(samples, learner.max_training_nodes):
+        release_freed_memory(learner.device)
+        logprobs = compute_logprobs(learner, micro_batch, temperature, sampler)
+        losses = [sample_loss(sample, values) for sample, values in zip(micro_batch, logprobs, strict=True)]
+        loss = torch.stack(losses).sum() / token_count
         torch.autograd.backward(loss)
-        total += float(loss.detach())
-    norm = torch.nn.utils.clip_grad_norm_(learner.parameters(), max_norm)
-    if not (norm + total).isfinite():
-        raise Diverged("the loss or its gradient is NaN or infinite")
+        total_loss += float(loss.detach())
+    grad_norm = torch.nn.utils.clip_grad_norm_(learner.trainable_parameters(), max_grad_norm)
+    if not (grad_norm + total_loss).isfinite():
+        raise DivergenceError("the loss or its gradient is NaN or infinite")
     optimizer.step()
-    return {"loss": total, "grad_norm": float(norm)}
+    return {"loss": total_loss, "grad_norm": float(grad_norm)}
 
 
-def _packs(samples: Sequence[Sample], limit: int) -> Iterator[list[Sample]]:
-    """Runs of samples whose tree has at most `limit` nodes. A longer sample goes alone."""
-    pack: list[Sample] = []
-    tree = Tree()
+def _micro_batches(samples: Sequence[Sample], max_nodes: int) -> Iterator[list[Sample]]:
+    """Split the samples into batches whose prefix trees have at most `max_nodes` nodes.
+
+    A sample that is longer than the limit gets a batch of its own.
+    """
+    batch: list[Sample] = []
+    tree = PrefixTree()
+    # Sorting puts samples that share a prefix next to each other, so they tend to land in the same batch.
     for sample in sorted(samples, key=lambda sample: sample.tokens):
-        if pack and len(tree) + len(sample.tokens) - len(tree.find(sample.tokens)) > limit:
-            yield pack
-            pack, tree = [], Tree()
+        new_nodes = len(sample.tokens) - len(tree.longest_prefix(sample.tokens))
+        if batch and len(tree) + new_nodes > max_nodes:
+            yield batch
+            batch = []
+            tree = PrefixTree()
         tree.add(sample.tokens)
-        pack.append(sample)
-    yield pack
+        batch.append(sample)
+    yield batch

@@ -1,6 +1,7 @@
-"""The one thread in which the controller does model work.
+"""The single background thread in which the agent's model is loaded, sampled and trained.
 
-The allocator keeps what each thread has freed for that thread, so a pool of them holds gigabytes several times over.
+The memory allocator reserves what a thread has freed for that same thread. With a pool of threads, each thread would
+hold on to its own gigabytes.
 """
 
 import asyncio
@@ -8,10 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
-_T = TypeVar("_T")
+_Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
-_THREAD = ThreadPoolExecutor(1, "model")
+_EXECUTOR = ThreadPoolExecutor(max_workers=1, thread_name_prefix="model")
 
 
-async def in_model_thread(work: Callable[[*_Arguments], _T], *arguments: *_Arguments) -> _T:
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, work, *arguments)
+async def in_model_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+    """Call `function(*arguments)` in the model thread, and return its result."""
+    return await asyncio.get_running_loop().run_in_executor(_EXECUTOR, function, *arguments)

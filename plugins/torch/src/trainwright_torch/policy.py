@@ -1,23 +1,41 @@
-"""A Hugging Face model as a policy."""
+"""A policy that samples its replies from a Hugging Face model."""
 
 import random
 from collections.abc import Sequence
 
 from trainwright import Message, Tool, Turn
-from trainwright_torch.sampler import Request, Sampler
+from trainwright_torch.sampler import CompletionRequest, Sampler
 
 
 class SampledPolicy:
-    def __init__(self, sampler: Sampler, *, temperature: float, max_tokens: int, context: int, seed: int = 0) -> None:
-        self.transcript = sampler.learner.transcript()
-        self._sampler, self._rng = sampler, random.Random(seed)
-        self._temperature, self._max_tokens, self._context = temperature, max_tokens, context
+    """Plays one conversation, and keeps its tokens and log-probabilities in `transcript`.
+
+    `max_tokens` limits one reply, and `context_tokens` limits the whole conversation. A temperature of 0 is greedy.
+    """
+
+    def __init__(
+        self, sampler: Sampler, *, temperature: float, max_tokens: int, context_tokens: int, seed: int = 0
+    ) -> None:
+        self.transcript = sampler.learner.new_transcript()
+        self._sampler = sampler
+        self._rng = random.Random(seed)
+        self._temperature = temperature
+        self._max_tokens = max_tokens
+        self._context_tokens = context_tokens
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
+        """Sample the next reply. If the context is full, return an empty turn whose stop reason is "context"."""
         prompt = self.transcript.prompt(messages, tools)
-        room = self._context - len(prompt)
-        if room < 1:
+        tokens_left = self._context_tokens - len(prompt)
+        if tokens_left < 1:
             return Turn(stop_reason="context")
-        request = Request(prompt, min(self._max_tokens, room), self._temperature, self.transcript.stop, self._rng)
+        request = CompletionRequest(
+            prompt,
+            max_tokens=min(self._max_tokens, tokens_left),
+            temperature=self._temperature,
+            stop_tokens=self.transcript.stop,
+            rng=self._rng,
+        )
         await self._sampler.complete(request)
-        return self.transcript.record(prompt, request.tokens, request.logprobs, full=room < self._max_tokens)
+        limited_by_context = tokens_left < self._max_tokens
+        return self.transcript.record(prompt, request.tokens, request.logprobs, full=limited_by_context)

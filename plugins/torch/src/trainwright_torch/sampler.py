@@ -1,73 +1,95 @@
-"""Samples for many conversations at once, from one cached prefix tree."""
+"""Batched sampling for many conversations, which share one prefix tree and one KV cache."""
 
 import asyncio
-import functools
 import random
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
-from trainwright_torch.attention import Memory
+from trainwright_torch.attention import FrozenOutputLookup
+from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
-from trainwright_torch.tree import Tree
-
-_HIDDEN = "hidden"
+from trainwright_torch.prefix_tree import PrefixTree
 
 
-class Diverged(ArithmeticError):
-    """The model's numbers are no longer finite."""
+class DivergenceError(ArithmeticError):
+    """The model's logits, loss or gradient are NaN or infinite."""
 
 
 @dataclass
-class Request:
-    """A completion to sample, and then its outcome. A temperature of 0 is greedy."""
+class CompletionRequest:
+    """One completion to sample. The sampler fills in `tokens` and `logprobs`. A temperature of 0 is greedy."""
 
     prompt: Sequence[int]
     max_tokens: int
     temperature: float
-    stop: frozenset[int]
+    stop_tokens: frozenset[int]
     rng: random.Random = field(default_factory=random.Random)
+    """Each request has its own generator, so its tokens do not depend on the other requests in its batch."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
 
     @property
-    def stopped(self) -> bool:
-        return bool(self.tokens) and self.tokens[-1] in self.stop
+    def finished(self) -> bool:
+        """Whether the completion has reached a stop token or its length limit."""
+        stopped = bool(self.tokens) and self.tokens[-1] in self.stop_tokens
+        return stopped or len(self.tokens) >= self.max_tokens
+
+
+class _ActiveRequest(NamedTuple):
+    request: CompletionRequest
+    last_node: int
+    """The tree node of the request's latest token. Its hidden state predicts the next token."""
 
 
 class Sampler:
-    """Its cache belongs to one set of weights: make a new sampler after each update.
+    """Samples completions from a learner. Its cache is valid for one set of weights, so make a new one per update.
 
-    It blocks the event loop unless `threaded`. A second thread gets a second team of OpenMP threads, which slows both.
+    With `for_training`, the sampler also saves the frozen linear layers' outputs for the training pass that follows.
+    It can do so only on a CPU and with the fused decoder.
+
+    Sampling blocks the event loop unless `threaded` is set. Leave it unset if the main thread also runs torch: each
+    thread gets its own team of OpenMP threads, and two teams slow each other down.
     """
 
     def __init__(self, learner: Learner, *, for_training: bool = False, threaded: bool = False) -> None:
-        self.learner, self._threaded = learner, threaded
-        keeps = for_training and learner.stack is not None and learner.device.type == "cpu"
-        self._tree, self._memory, self._computed = Tree(), Memory(room_for_products=learner.nodes_a_pass * keeps), 0
-        self._waiting: list[tuple[Request, asyncio.Future[None]]] = []
-        self._serving: asyncio.Task[None] | None = None
-        self._abandoned = threading.Event()
+        self.learner = learner
+        self._threaded = threaded
+        saves_frozen_outputs = for_training and learner.fused_decoder is not None and learner.device.type == "cpu"
+        self._cache = KVCache(frozen_output_capacity=learner.max_training_nodes if saves_frozen_outputs else 0)
+        self._tree = PrefixTree()
+        self._cached_nodes = 0
+        """The tree's nodes below this number are in the cache. The rest still have to go through the model."""
+        self._waiting: list[tuple[CompletionRequest, asyncio.Future[None]]] = []
+        self._batch_loop: asyncio.Task[None] | None = None
+        self._cancelled = threading.Event()
 
-    async def complete(self, request: Request) -> None:
-        """Fill a request in, batched with whichever others are waiting."""
+    async def complete(self, request: CompletionRequest) -> None:
+        """Fill in the request, in one batch with all the other requests that are waiting.
+
+        Raises DivergenceError if the model's logits are not finite.
+        """
         done = asyncio.get_running_loop().create_future()
         self._waiting.append((request, done))
-        if self._serving is None or self._serving.done():
-            self._serving = asyncio.create_task(self._serve())
+        if self._batch_loop is None or self._batch_loop.done():
+            self._batch_loop = asyncio.create_task(self._run_batches())
         await done
 
-    async def _serve(self) -> None:
+    async def _run_batches(self) -> None:
         while self._waiting:
             batch, self._waiting = self._waiting, []
+            requests = [request for request, _ in batch]
             try:
-                sample = functools.partial(self.sample, [request for request, _ in batch])
-                await in_model_thread(sample) if self._threaded else sample()
+                if self._threaded:
+                    await in_model_thread(self.sample, requests)
+                else:
+                    self.sample(requests)
             except asyncio.CancelledError:
-                self._abandoned.set()
+                self._cancelled.set()  # A thread cannot be cancelled, so `sample` checks this flag before each token.
                 raise
             except Exception as error:
                 for _, done in batch:
@@ -76,68 +98,114 @@ class Sampler:
             for _, done in batch:
                 if not done.done():
                     done.set_result(None)
-            await asyncio.sleep(0)  # Lets those conversations ask again before the next batch forms.
+            # Yielding lets these conversations submit their next requests before the next batch is formed.
+            await asyncio.sleep(0)
 
     @torch.no_grad()
-    def sample(self, requests: Sequence[Request]) -> None:
-        self._forget_all_but(requests)
-        active = [(request, self._tree.add(request.prompt)[-1]) for request in requests]
-        while active and not self._abandoned.is_set():
-            self._compute()
-            places = sorted({(node, request.temperature) for request, node in active})
-            asking: dict[tuple[int, float], list[Request]] = {place: [] for place in places}
-            for request, node in active:
-                asking[node, request.temperature].append(request)
-            _draw(list(asking.values()), self.learner.logits(self._memory.read(_HIDDEN, [node for node, _ in places])))
+    def sample(self, requests: Sequence[CompletionRequest]) -> None:
+        """Fill in all the requests as one batch, blocking until they are finished.
+
+        Raises DivergenceError if the model's logits are not finite.
+        """
+        self._evict_unused_nodes(requests)
+        active = [_ActiveRequest(request, self._tree.add(request.prompt)[-1]) for request in requests]
+        while active and not self._cancelled.is_set():
+            self._compute_new_nodes()
+            self._sample_next_tokens(active)
             active = [
-                (request, self._tree.child(node, request.tokens[-1]))
-                for request, node in active
-                if not request.stopped and len(request.tokens) < request.max_tokens
+                _ActiveRequest(request, self._tree.add_child(last_node, request.tokens[-1]))
+                for request, last_node in active
+                if not request.finished
             ]
 
-    def known(self, tree: Tree) -> Callable[[int], torch.Tensor] | None:
-        """Give up the frozen projections' outputs at another tree's nodes, if all of them have been kept here."""
-        products, nodes = self._memory.products, self._tree.locate(tree)
-        if products is None or nodes is None or max(nodes) >= self._computed:
+    def take_frozen_outputs(self, training_tree: PrefixTree) -> FrozenOutputLookup | None:
+        """Hand over the frozen linear layers' outputs for a training pass, or return None if any node lacks them.
+
+        The outputs can be taken only once, and each layer's output can be looked up only once. That frees their memory
+        while the training pass allocates its own.
+        """
+        outputs = self._cache.frozen_outputs
+        nodes = self._tree.matching_nodes(training_tree)
+        if outputs is None or nodes is None or max(nodes) >= self._cached_nodes:
             return None
-        rows, self._memory.products = torch.tensor(nodes), None
-        return lambda projection: products.pop(projection).index_select(0, rows)
+        self._cache.frozen_outputs = None
+        rows = torch.tensor(nodes)
+        return lambda linear_index: outputs.pop(linear_index).index_select(0, rows)
 
-    def _compute(self) -> None:
-        if len(self._tree) > self.learner.nodes_a_pass:  # They would take more memory than a training pass does.
-            self._memory.products = None
-        while self._computed < len(self._tree):
-            start, stop = self._computed, min(len(self._tree), self._computed + self.learner.nodes_a_prefill)
-            self._memory.write(_HIDDEN, start, self.learner.hidden(self._tree, start, stop, self._memory))
-            self._computed = stop
+    def _compute_new_nodes(self) -> None:
+        """Run the nodes that are not yet cached through the model, in chunks."""
+        if len(self._tree) > self.learner.max_training_nodes:
+            # The frozen outputs of this many nodes would take more memory than a training pass does.
+            self._cache.frozen_outputs = None
+        while self._cached_nodes < len(self._tree):
+            start = self._cached_nodes
+            stop = min(len(self._tree), start + self.learner.max_prefill_nodes)
+            self._cache.write_hidden_states(start, self.learner.hidden_states(self._tree, start, stop, self._cache))
+            self._cached_nodes = stop
 
-    def _forget_all_but(self, requests: Sequence[Request]) -> None:
-        """Every cached node costs memory and time, so finished conversations are dropped."""
-        live = sorted({node for request in requests for node in self._tree.find(request.prompt)})
-        if self._memory.products is None and len(self._tree) - len(live) > self.learner.nodes_a_pass // 2:
-            live = [node for node in live if node < self._computed]
-            self._memory.keep(live)
-            self._tree, self._computed = self._tree.subtree(live), len(live)
+    def _sample_next_tokens(self, active: Sequence[_ActiveRequest]) -> None:
+        """Append one token to each request. Requests with the same node and temperature share one row of logits."""
+        groups: dict[tuple[int, float], list[CompletionRequest]] = {}
+        for request, last_node in active:
+            groups.setdefault((last_node, request.temperature), []).append(request)
+        rows = sorted(groups)
+        hidden_states = self._cache.read_hidden_states([node for node, _ in rows])
+        _append_tokens([groups[row] for row in rows], self.learner.logits(hidden_states))
+
+    def _evict_unused_nodes(self, requests: Sequence[CompletionRequest]) -> None:
+        """Drop the nodes that no request's prompt uses, once there are enough of them to be worth a copy.
+
+        Every cached node costs memory and attention time. Nothing is dropped while frozen outputs are being saved,
+        because training needs the nodes of finished conversations too.
+        """
+        used_nodes: set[int] = set()
+        for request in requests:
+            used_nodes.update(self._tree.longest_prefix(request.prompt))
+        unused_count = len(self._tree) - len(used_nodes)
+        if self._cache.frozen_outputs is None and unused_count > self.learner.max_training_nodes // 2:
+            kept = sorted(node for node in used_nodes if node < self._cached_nodes)
+            self._cache.keep_only(kept)
+            self._tree = self._tree.subtree(kept)
+            self._cached_nodes = len(kept)
 
 
-def _draw(asking: Sequence[Sequence[Request]], logits: torch.Tensor) -> None:
-    """Add a token to each request. Those of one row have one temperature.
+def _append_tokens(groups: Sequence[Sequence[CompletionRequest]], logits: torch.Tensor) -> None:
+    """Draw a token for each request, and append the token and its log-probability to the request.
 
-    Each has its own generator, so its tokens do not depend on what it is batched with.
+    The requests in `groups[i]` have the same temperature, and draw from `logits[i]`. To avoid allocating more tensors
+    of the vocabulary's size, this function overwrites `logits`.
     """
-    temperatures = logits.new_tensor([[requests[0].temperature] for requests in asking])
-    logprobs = torch.log_softmax(logits.div_(temperatures.where(temperatures > 0, 1.0)), dim=-1)
-    if logprobs[:, 0].isnan().any():  # One logit that is NaN or too large spoils its whole row.
-        raise Diverged("the model's logits are NaN or infinite")
-    widest, greedy = max(map(len, asking)), temperatures[:, 0] == 0
-    if greedy.all():
-        tokens = logprobs.argmax(-1, keepdim=True).expand(-1, widest)
+    temperatures = logits.new_tensor([[group[0].temperature] for group in groups])
+    is_greedy = temperatures[:, 0] == 0
+    divisors = temperatures.where(temperatures > 0, 1.0)
+    logprobs = torch.log_softmax(logits.div_(divisors), dim=-1)
+    # One NaN or overflowing logit makes its whole row NaN, so checking the first column is enough.
+    if logprobs[:, 0].isnan().any():
+        raise DivergenceError("the model's logits are NaN or infinite")
+
+    # `tokens` has a row per group and a column per request. The rows of smaller groups are padded.
+    largest_group = max(len(group) for group in groups)
+    if is_greedy.all():
+        tokens = logprobs.argmax(-1, keepdim=True).expand(-1, largest_group)
     else:
+        # This is inverse transform sampling. The draws are scaled by each row's total, which rounding moves off 1.
         cumulative = torch.exp(logprobs, out=logits).cumsum_(-1)
-        shares = [[1 - request.rng.random() for request in row] + [1.0] * (widest - len(row)) for row in asking]
-        tokens = torch.searchsorted(cumulative, cumulative.new_tensor(shares) * cumulative[:, -1:])
-        tokens[greedy] = logprobs[greedy].argmax(-1, keepdim=True)
-    for requests, row, chosen in zip(asking, tokens.tolist(), logprobs.gather(1, tokens).tolist(), strict=True):
-        for request, token, logprob in zip(requests, row, chosen, strict=False):
+        draws = cumulative.new_tensor([_uniform_draws(group, largest_group) for group in groups])
+        tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+        tokens[is_greedy] = logprobs[is_greedy].argmax(-1, keepdim=True)
+
+    token_logprobs = logprobs.gather(1, tokens)
+    for group, group_tokens, group_logprobs in zip(groups, tokens.tolist(), token_logprobs.tolist(), strict=True):
+        for request, token, logprob in zip(group, group_tokens, group_logprobs, strict=False):  # Skips the padding.
             request.tokens.append(token)
             request.logprobs.append(logprob)
+
+
+def _uniform_draws(requests: Sequence[CompletionRequest], length: int) -> list[float]:
+    """Draw a number in (0, 1] from each request's generator, and pad the list to `length`.
+
+    Zero is excluded because it would select the first token even if that token had no probability.
+    """
+    draws = [1 - request.rng.random() for request in requests]
+    padding = [1.0] * (length - len(draws))
+    return draws + padding

@@ -1,0 +1,58 @@
+"""The evaluator `torch`."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from trainwright import Evaluator, Limits, Model, Policy, Serving, download_model
+from trainwright_torch.config import Runtime
+from trainwright_torch.preflight import check_installation
+
+
+class TorchEvaluator(Evaluator):
+    """Serves a model for evaluation with greedy decoding, in the runner's own process."""
+
+    name = "torch"
+    Config = Runtime
+    stays_warm = True
+
+    def set_up(self) -> str:
+        return check_installation(self.config)
+
+    @contextlib.asynccontextmanager
+    async def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AsyncIterator[Serving]:
+        """Load the model and yield a source of greedy policies.
+
+        `adapter` is a folder with a PEFT adapter, a folder with a full model (which has a config.json), or None for
+        the base model. Raises InfrastructureFault if the folder holds neither, or if the model is not supported.
+        """
+        from trainwright_torch.model_cache import cached_learner
+        from trainwright_torch.policy import SampledPolicy
+        from trainwright_torch.sampler import Sampler
+
+        is_full_model = adapter is not None and (adapter / "config.json").is_file()
+        source = Model(name=str(adapter), dialect=model.dialect) if is_full_model else model
+        with cached_learner(source, self.config) as learner:
+            if adapter and not is_full_model:
+                learner.load_adapter(adapter, trainable=False)
+            sampler = Sampler(learner)
+
+            def greedy_policy() -> Policy:
+                return SampledPolicy(
+                    sampler, temperature=0, max_tokens=limits.max_tokens, context_tokens=limits.context_tokens
+                )
+
+            yield Serving(greedy_policy, concurrency=learner.eval_concurrency, hardware=learner.describe_hardware())
+
+    def merge(self, model: Model, adapter: Path, folder: Path) -> None:
+        """Merge the adapter into the base model, and save the float32 result and its tokenizer in `folder`."""
+        import peft
+        import transformers
+
+        transformers.logging.disable_progress_bar()
+        base_folder = download_model(model)
+        # A 16-bit type would round much of a small LoRA update away.
+        network = transformers.AutoModelForCausalLM.from_pretrained(base_folder, dtype="float32")
+        merged = peft.PeftModel.from_pretrained(network, adapter).merge_and_unload()
+        merged.save_pretrained(folder)
+        transformers.AutoTokenizer.from_pretrained(base_folder).save_pretrained(folder)

@@ -1,0 +1,55 @@
+"""The inner trainer `torch`. The training loop itself is in `inner_loop`, which imports torch."""
+
+import contextlib
+from pathlib import Path
+
+from trainwright import InnerTrainer, Model, Training
+from trainwright_torch.config import Runtime
+from trainwright_torch.preflight import check_installation
+
+_OPTIMIZER_KEYS = ("lr", "weight_decay", "max_norm", "betas1", "betas2", "momentum", "nesterov")
+_SCHEDULER_KEYS = ("type", "warmup_steps", "decay_steps", "min_lr")
+
+
+class TorchTrainer(InnerTrainer):
+    """Trains a LoRA adapter for the small model with GRPO, in the runner's own process and on one device."""
+
+    name = "torch"
+    Config = Runtime
+    stays_warm = True
+    honours = {
+        "trainer.optim.type": ("adamw", "sgd"),
+        **{f"trainer.optim.{key}": None for key in _OPTIMIZER_KEYS},
+        **{f"trainer.scheduler.{key}": None for key in _SCHEDULER_KEYS},
+        "trainer.model.lora.rank": None,
+        "trainer.model.lora.alpha": None,
+        "orchestrator.algo.type": ("grpo",),
+        "orchestrator.train.sampling.temperature": None,
+        "orchestrator.train.sampling.max_completion_tokens": None,
+    }
+
+    def set_up(self) -> str:
+        return check_installation(self.config)
+
+    def prepare(self, model: Model) -> None:
+        """Load the base model, or take it from this process's cache. `train` returns the model to the cache.
+
+        Raises InfrastructureFault if the device is missing or the model's architecture is not supported.
+        """
+        from trainwright_torch.model_cache import cached_learner
+
+        self._cleanup = contextlib.ExitStack()
+        self._learner = self._cleanup.enter_context(cached_learner(model, self.config))
+
+    async def train(self, training: Training, adapter: Path) -> None:
+        """Train the job and save its LoRA adapter in the folder `adapter`.
+
+        Raises JobFault if training diverges or runs out of memory.
+        """
+        from trainwright_torch import inner_loop
+
+        # The trainer gives up its reference, so that the model's memory is freed when the cache evicts the model.
+        learner = self._learner
+        del self._learner
+        with self._cleanup:
+            await inner_loop.train(learner, training, adapter)

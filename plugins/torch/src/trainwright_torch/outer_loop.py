@@ -1,0 +1,217 @@
+"""The outer loop: trains a Hugging Face model as the agent, with GRPO and LoRA."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError, Turn, together
+from trainwright_torch.agent import AgentPolicy, DemonstrationPolicy, load_agent
+from trainwright_torch.config import OuterConfig
+from trainwright_torch.grpo import Sample, grpo_step, samples_from_group, samples_from_turns, supervised_step
+from trainwright_torch.learner import Learner
+from trainwright_torch.model_thread import in_model_thread
+from trainwright_torch.sampler import DivergenceError, Sampler
+
+_OPTIMIZER_FILE = "optimizer.pt"
+_LORA_ALPHA_PER_RANK = 4
+_MAX_GRAD_NORM = 1.0
+_IMITATION_STEPS_PER_REPORT = 5
+
+
+@dataclass(frozen=True)
+class _PlayedEpisode:
+    """An episode's record, with the agent's turns as tokens."""
+
+    episode: Episode
+    turns: Sequence[Turn]
+
+
+class OuterLoop:
+    """Runs the remaining steps of the engine's training run.
+
+    Sampling and training happen in the model thread. The event loop therefore stays free to renew the engine's leases
+    and to keep its jobs going.
+    """
+
+    _learner: Learner
+    _optimizer: torch.optim.Optimizer
+
+    def __init__(self, engine: Engine, config: OuterConfig) -> None:
+        self._engine = engine
+        self._run = engine.run
+        self._config = config
+
+    async def train(self) -> None:
+        """Train from the last recorded step to the end of the run.
+
+        Raises TrainwrightError if training diverges or if no episode of a step gets a reward.
+        """
+        finished_steps = len(self._run.steps)
+        total_steps = self._run.total_steps
+        if finished_steps >= total_steps:
+            return
+        self._report(Progress(stage="loading the agent"))
+        self._learner = await load_agent(self._engine, self._config)
+        try:
+            await self._load_or_initialize(finished_steps)
+            started = time.monotonic()
+            for step in range(finished_steps + 1, total_steps + 1):
+                reward = await self._train_step(step)
+                seconds_left = _estimate_seconds_left(started, step - finished_steps, total_steps - step)
+                progress = Progress(
+                    stage="finished outer step", step=step, steps=total_steps, reward=reward, seconds_left=seconds_left
+                )
+                self._report(progress)
+        except DivergenceError as error:
+            raise TrainwrightError(f"the agent's training diverged: {error}. Lower outer.learning_rate") from error
+
+    async def _load_or_initialize(self, step: int) -> None:
+        """Restore the adapter and the optimizer from the checkpoint of `step`.
+
+        A new run has no checkpoint. Its adapter comes from `outer.start_from` or from imitation, and becomes step 0.
+        """
+        config = self._config
+        folder = self._run.checkpoint(step).path
+        if step > 0 or folder.exists():
+            self._learner.load_adapter(folder, trainable=True)
+        elif self._run.start:
+            self._learner.load_adapter(self._run.start.path, trainable=True)
+        else:
+            alpha = _LORA_ALPHA_PER_RANK * config.lora_rank
+            self._learner.add_adapter(config.lora_rank, alpha, self._run.seed("adapter"))
+            await self._imitate_search_agent()
+
+        self._optimizer = self._new_optimizer(config.learning_rate)
+        if folder.exists():
+            state = torch.load(folder / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
+            self._optimizer.load_state_dict(state)
+        else:
+            self._save_checkpoint(step)
+
+    async def _imitate_search_agent(self) -> None:
+        """Fine-tune the agent on demonstrations by the `search` agent.
+
+        No job is run or scored. Imitation teaches the agent how to write and submit a job, not which jobs are good.
+        """
+        config = self._config
+        optimizer = self._new_optimizer(config.warm_start_learning_rate)
+        total_steps = config.warm_start_steps
+        started = time.monotonic()
+        for step in range(total_steps):
+            if step % _IMITATION_STEPS_PER_REPORT == 0:
+                seconds_left = _estimate_seconds_left(started, step, total_steps - step)
+                self._report(Progress(stage="warm start", step=step, steps=total_steps, seconds_left=seconds_left))
+            samples = []
+            for number in range(step * config.warm_start_batch, (step + 1) * config.warm_start_batch):
+                samples += await self._record_demonstration(number)
+            optimizer.param_groups[0]["lr"] = config.warm_start_learning_rate * (1 - step / total_steps)
+            await in_model_thread(supervised_step, self._learner, optimizer, samples)
+
+    async def _record_demonstration(self, number: int) -> list[Sample]:
+        task, _ = self._run.group(number)
+        teacher = self._engine.policy(task, self._run.seed("demonstration", number), agent="search")
+        policy = DemonstrationPolicy(teacher, self._learner, self._config.profile(self._learner.source))
+        await self._engine.rehearse(task, policy)
+        return samples_from_turns(policy.transcript.turns, advantage=1.0)
+
+    async def _train_step(self, step: int) -> float | None:
+        """Play, train on and record one step (counted from 1), and return its mean reward."""
+        config = self._config
+        run = self._run
+        self._report(Progress(stage="outer step", step=step, steps=run.total_steps))
+        group_numbers = range((step - 1) * config.groups, step * config.groups)
+        groups = await self._play_groups([run.group(number) for number in group_numbers], seed_label=step)
+        episodes = _episodes_in(groups)
+        self._raise_if_nothing_was_rewarded(episodes, step)
+
+        samples = []
+        for group in groups:
+            samples += samples_from_group(_rewarded_turns(group))
+        started = time.monotonic()
+        metrics = await in_model_thread(
+            grpo_step, self._learner, self._optimizer, samples, config.temperature, _MAX_GRAD_NORM
+        )
+        run.charge(0.0, seconds=time.monotonic() - started)
+
+        held_out_groups = await self._play_groups(run.held_out_at(step), seed_label="held out")
+        group_records = [
+            Group(number=number, episode_ids=tuple(played.episode.id for played in group))
+            for number, group in zip(group_numbers, groups, strict=True)
+        ]
+        checkpoint = self._save_checkpoint(step)
+        record = run.record_step(
+            episodes,
+            groups=group_records,
+            held_out=_episodes_in(held_out_groups),
+            metrics=metrics,
+            checkpoint=checkpoint,
+        )
+        return record.mean_reward
+
+    def _raise_if_nothing_was_rewarded(self, episodes: Sequence[Episode], step: int) -> None:
+        if any(episode.reward is not None for episode in episodes):
+            return
+        if any(episode.status == "over_budget" for episode in episodes):
+            # For such a step, `record_step` stores nothing and ends the run by raising OverBudget.
+            self._run.record_step(episodes)
+        raise TrainwrightError(
+            f"no episode of step {step} has a reward. The first episode failed with: {episodes[0].error}. "
+            f"Fix that, then continue with: trainwright train --resume {self._run.id}"
+        )
+
+    async def _play_groups(
+        self, tasks_and_seeds: Sequence[tuple[Task, int]], seed_label: int | str
+    ) -> list[list[_PlayedEpisode]]:
+        """Play a group of episodes for each task and training seed, all at once.
+
+        The agent's sampling seeds are derived from `seed_label`, so a step that is repeated plays the same episodes.
+        """
+        sampler = Sampler(self._learner, threaded=True)
+        group_size = self._config.group_size
+
+        async def play(group_index: int, episode_index: int) -> _PlayedEpisode:
+            task, training_seed = tasks_and_seeds[group_index]
+            policy = AgentPolicy(sampler, self._config, self._run.seed("agent", seed_label, group_index, episode_index))
+            episode = await self._engine.run_episode(task, policy, training_seed)
+            return _PlayedEpisode(episode, policy.transcript.turns)
+
+        played = await together(
+            play(group_index, episode_index)
+            for group_index in range(len(tasks_and_seeds))
+            for episode_index in range(group_size)
+        )
+        return [played[start : start + group_size] for start in range(0, len(played), group_size)]
+
+    def _new_optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self._learner.trainable_parameters(), lr=learning_rate, weight_decay=0)
+
+    def _save_checkpoint(self, step: int) -> Path:
+        """Save the adapter and the optimizer. A resumed run uses the checkpoint only if its step was also recorded."""
+        with self._run.saving(step) as folder:
+            self._learner.save_adapter(folder)
+            torch.save(self._optimizer.state_dict(), folder / _OPTIMIZER_FILE)
+        return self._run.checkpoint(step).path
+
+    def _report(self, progress: Progress) -> None:
+        self._engine.on_progress("", progress)  # The episode id is empty because this is the whole run's progress.
+
+
+def _episodes_in(groups: Sequence[Sequence[_PlayedEpisode]]) -> list[Episode]:
+    return [played.episode for group in groups for played in group]
+
+
+def _rewarded_turns(group: Sequence[_PlayedEpisode]) -> list[tuple[Sequence[Turn], float]]:
+    """Return the turns and the reward of each episode that has a reward.
+
+    An episode without a reward is left out of its group. Counting it as zero would teach that its job was bad.
+    """
+    return [(played.turns, played.episode.reward) for played in group if played.episode.reward is not None]
+
+
+def _estimate_seconds_left(started: float, steps_done: int, steps_left: int) -> float | None:
+    if steps_done == 0:
+        return None
+    return (time.monotonic() - started) * steps_left / steps_done
