@@ -6,7 +6,7 @@ import pytest
 
 from chat_server import ChatServer
 from lab import Lab
-from stand_in_stack import StandInStack
+from stand_in_installation import StandInInstallation
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Torch's threads slow each other down badly when cores are shared.
@@ -51,8 +51,9 @@ def lab(folder, monkeypatch, capsys):
 
 
 @pytest.fixture
-def stack(tmp_path, monkeypatch):
-    return StandInStack(tmp_path / "stack", monkeypatch)
+def prime_rl(tmp_path, monkeypatch):
+    """Make this machine appear to have two GPUs, with prime-rl and vLLM installed."""
+    return StandInInstallation(tmp_path / "prime-rl", monkeypatch)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 import gguf
 from safetensors.torch import load_file
 
-from stand_in_programs import STACK
+from stand_in_programs import INSTALL_FOLDER
 from stand_in_vllm import parse_flags
 
 PARALLEL_REQUESTS = 8
@@ -51,7 +51,7 @@ def main():
     flags = parse_flags()
     if flags.enable_lora:
         sys.exit("llama_cpp_as_vllm.py cannot serve a LoRA adapter. Give it a model with full weights.")
-    path = STACK / "model.gguf"
+    path = INSTALL_FOLDER / "model.gguf"
     write_gguf(flags.model, path)
     options = {
         "model": path,

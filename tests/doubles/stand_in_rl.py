@@ -1,7 +1,11 @@
-"""`rl @ rl.toml` without a GPU. Its files and log lines are those that prime-rl v0.8.0's source writes.
+"""A stand-in for `rl @ rl.toml` that needs no GPU. It writes the files and log lines that prime-rl v0.8.0 writes.
 
-It plays the compiled job's own tasks and rubric, with a model that answers every second task rightly.
-A launch's script is {"at": a step, or 0 for the start, "do": a method of Run, ...that method's arguments}.
+It runs the compiled job's real items and rubric, with a fake model that answers every second item correctly.
+
+A test can give each launch a script, which is a dict with these keys:
+- "at": the step before which something goes wrong, or 0 for start-up.
+- "do": the name of the `StandInRun` method to call then. Any other keys are that method's arguments.
+- "ignore_sigterm": whether the subprocess that the launch leaves behind ignores SIGTERM.
 """
 
 import asyncio
@@ -17,7 +21,7 @@ import tomllib
 import types
 from pathlib import Path
 
-from stand_in_programs import SCRIPT, launched, leave_a_worker, note
+from stand_in_programs import SCRIPT, record, record_launch, start_orphan_process
 
 
 def append(path, text):
@@ -26,111 +30,142 @@ def append(path, text):
         file.write(text)
 
 
-class Model:
-    def __init__(self, turn, answer, broken):
-        self.replies, self.broken = [turn("calc(1/0)"), turn(f"answer({answer})")], broken
+def import_job_runtime(package, folder):
+    """Import the job's `portable.carried` module without running the package's __init__, which needs verifiers."""
+    sys.modules[package] = types.ModuleType(package)
+    sys.modules[package].__path__ = [str(folder)]
+    return importlib.import_module(f"{package}.portable.carried")
+
+
+class FakePolicy:
+    """Makes one tool call that raises, and then gives `answer`."""
+
+    def __init__(self, turn_class, answer, endpoint_is_down):
+        self.replies = [turn_class("calc(1/0)"), turn_class(f"answer({answer})")]
+        self.endpoint_is_down = endpoint_is_down
 
     async def act(self, messages, tools):
-        if self.broken:
+        if self.endpoint_is_down:
             raise RuntimeError("the model's endpoint answered 502")
         return self.replies.pop(0)
 
 
-class Run:
+class StandInRun:
     def __init__(self):
         assert sys.argv[1] == "@"
         self.config = tomllib.loads(Path(sys.argv[2]).read_text())
         self.outputs = Path(self.config["output_dir"])
-        [int(index) for index in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
-        # The package is mounted without its __init__, which needs verifiers.
-        name = self.config["orchestrator"]["train"]["source"][0]["env"]["taskset"]["id"]
-        sys.modules[name] = types.ModuleType(name)
-        sys.modules[name].__path__ = [str(folder := Path(os.environ["PYTHONPATH"], name))]
-        self.carried = importlib.import_module(f"{name}.portable.carried")
-        self.job, self.tasks = self.carried.CarriedJob(folder), 0
-        self.broken = self.diverged = False
-        self.left_out = []
+        for device in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
+            int(device)  # Like prime-rl, fail on a GPU that is not given by its index.
+        package = self.config["orchestrator"]["train"]["source"][0]["env"]["taskset"]["id"]
+        package_folder = Path(os.environ["PYTHONPATH"], package)
+        self.runtime = import_job_runtime(package, package_folder)
+        self.job = self.runtime.CarriedJob(package_folder)
+        self.items_drawn = 0
+        self.endpoint_is_down = False
+        self.diverged = False
+        self.omitted_prefixes = []
 
     def log(self, name, text, level="INFO"):
         append(self.outputs / "logs" / name, f"\x1b[2m12:00:00\x1b[0m \x1b[1m{level:>7}\x1b[0m {text}\n")
 
-    def main(self, script):
-        steps, at, action = self.config["max_steps"], script.pop("at", None), script.pop("do", None)
-        leave_a_worker(script.pop("stubborn", False))
+    def run(self, at=None, do=None, ignore_sigterm=False, **arguments):
+        steps = self.config["max_steps"]
+        start_orphan_process(ignore_sigterm)
         for step in range(steps + 1):
             if step == at:
-                getattr(self, action)(**script)
+                getattr(self, do)(**arguments)
             if step == 0:
                 self.log("orchestrator.log", f"Starting orchestrator loop (max_steps={steps})")
                 self.log("trainer.log", f"Starting training loop (max_steps={steps})")
             else:
-                self.step(step)
-        self.save(steps)
+                self.write_metrics(step, self.play_batch())
+        self.save_checkpoint(steps)
         print("SUCCESS Training finished!")
 
-    def step(self, step):
-        orchestrator, played = self.config["orchestrator"], []
-        while len(played) < orchestrator["batch_size"]:  # Failed rollouts are dropped, and others take their place.
-            task, self.tasks = self.job.task(self.tasks), self.tasks + 1
+    def play_batch(self):
+        """Return a batch of scored rollouts. Like prime-rl, drop each rollout that fails and play another."""
+        orchestrator = self.config["orchestrator"]
+        rollouts = []
+        while len(rollouts) < orchestrator["batch_size"]:
+            item = self.job.task(self.items_drawn)
+            answer = item["answer"] if self.items_drawn % 2 == 0 else "no"
+            self.items_drawn += 1
             for _ in range(orchestrator["group_size"]):
-                model = Model(self.carried.Turn, task["answer"] if self.tasks % 2 else "no", self.broken)
+                policy = FakePolicy(self.runtime.Turn, answer, self.endpoint_is_down)
                 with contextlib.suppress(Exception):
-                    played.append(asyncio.run(self.job.play(task, model)))
-        means = {
-            "reward": [scored.reward for scored in played],
-            "metrics/tool_errors": [len(scored.raised) for scored in played],
-            **{f"metrics/rubric/{name}": [scored.scores[name] for scored in played] for name in played[0].scores},
+                    rollouts.append(asyncio.run(self.job.play(item, policy)))
+        return rollouts
+
+    def write_metrics(self, step, rollouts):
+        values = {
+            "reward": [scored.reward for scored in rollouts],
+            "metrics/tool_errors": [len(scored.raised) for scored in rollouts],
         }
-        batch = {f"train/agg/effective/agent/{key}/mean": statistics.fmean(values) for key, values in means.items()}
-        batch |= {"train/agg/all/agent/has_error/mean": 0.0, "progress/tokens": 900, "progress/rollouts": len(played)}
-        optimizer = {"optim/lr": self.config["trainer"]["optim"]["lr"]} | (
-            {} if self.diverged else {"optim/grad_norm": 0.5}
-        )
-        rows = [("run_default/", batch), ("", {"perf/throughput": 9.0}), ("", optimizer), ("", {"time/step": 1.0})]
-        for folder, row in rows:
-            line = json.dumps({"step": step, "time": time.time(), **row})
-            for part in (line, "\n"):  # In two writes, as prime-rl makes them.
-                append(self.outputs / f"{folder}metrics.jsonl", part)
+        for name in rollouts[0].scores:
+            values[f"metrics/rubric/{name}"] = [scored.scores[name] for scored in rollouts]
+        batch = {f"train/agg/effective/agent/{key}/mean": statistics.fmean(values[key]) for key in values}
+        batch |= {"train/agg/all/agent/has_error/mean": 0.0, "progress/tokens": 900, "progress/rollouts": len(rollouts)}
+        self.write_metrics_row("run_default/metrics.jsonl", step, batch)
 
-    def save(self, step):
-        folder = self.outputs / f"weights/step_{step}"
+        update = {"optim/lr": self.config["trainer"]["optim"]["lr"]}
+        if not self.diverged:
+            update["optim/grad_norm"] = 0.5
+        for row in ({"perf/throughput": 9.0}, update, {"time/step": 1.0}):
+            self.write_metrics_row("metrics.jsonl", step, row)
+
+    def write_metrics_row(self, name, step, row):
+        # prime-rl writes a line and its newline separately, so a reader can see an unfinished line.
+        append(self.outputs / name, json.dumps({"step": step, "time": time.time(), **row}))
+        append(self.outputs / name, "\n")
+
+    def save_checkpoint(self, step):
+        """Write a checkpoint. The stand-in evaluator reads its `skill` file as the percentage of correct answers."""
+        trainer = self.config["trainer"]
         files = {"config.json": "{}", "model.safetensors": "", "skill": "20", "STABLE": ""}
-        if "model" not in self.config["trainer"]:
+        if "model" not in trainer:  # Without LoRA, the whole model is trained.
             files["skill"] = "80"
-        elif self.config["trainer"]["ckpt"]["weights"]["save_adapter_separately"]:
-            adapter = {"base_model_name_or_path": "some/snapshot", "r": self.config["trainer"]["model"]["lora"]["rank"]}
-            lora = {"adapter_config.json": json.dumps(adapter), "adapter_model.safetensors": "", "skill": "70"}
-            files |= {f"lora_adapters/{name}": text for name, text in lora.items()}
+        elif trainer["ckpt"]["weights"]["save_adapter_separately"]:
+            adapter_config = {"base_model_name_or_path": "some/snapshot", "r": trainer["model"]["lora"]["rank"]}
+            files["lora_adapters/adapter_config.json"] = json.dumps(adapter_config)
+            files["lora_adapters/adapter_model.safetensors"] = ""
+            files["lora_adapters/skill"] = "70"
         for name, text in files.items():
-            if not name.startswith(tuple(self.left_out)):
-                append(folder / name, text)
+            if not name.startswith(tuple(self.omitted_prefixes)):
+                append(self.outputs / f"weights/step_{step}" / name, text)
 
-    def fail(self, part, text="", status=1):
-        self.log("envs/train/job.log" if "env" in part else f"{part.lower()}.log", text, "ERROR")
-        print(f"ERROR Error: {part} failed with exit code {status}\nERROR Terminating all processes...")
+    # A script's "do" names one of the methods below.
+
+    def fail(self, component, text="", status=1):
+        """Log an error for one of prime-rl's components, and exit as the launcher does when that component fails."""
+        log_name = "envs/train/job.log" if "env" in component else f"{component.lower()}.log"
+        self.log(log_name, text, "ERROR")
+        print(f"ERROR Error: {component} failed with exit code {status}\nERROR Terminating all processes...")
         sys.exit(1)
 
-    def pause(self, seconds=300):
-        note("paused", os.getpid())
+    def hang(self, seconds=300):
+        record("hanging", os.getpid())
         time.sleep(seconds)
 
-    def end(self, status, text=""):
+    def exit(self, status, text=""):
         print(text)
         sys.exit(status)
 
-    def die(self):
+    def kill_self(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
     def diverge(self):
         self.diverged = True
 
     def refuse_requests(self):
-        self.broken = True
+        self.endpoint_is_down = True
 
-    def leave_out(self, name):
-        self.left_out.append(name)
+    def omit_from_checkpoint(self, name):
+        self.omitted_prefixes.append(name)
 
 
 if __name__ == "__main__":
-    number = launched("rl")
-    Run().main(dict(*SCRIPT["launches"][number : number + 1]))
+    launch_index = record_launch("rl")
+    scripts = SCRIPT["launches"]
+    script = scripts[launch_index] if launch_index < len(scripts) else {}
+    StandInRun().run(**script)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from loopback import LoopbackServer
-from stand_in_programs import SCRIPT, launched, leave_a_worker, note
+from stand_in_programs import SCRIPT, record, record_launch, start_orphan_process
 
 
 def parse_flags():
@@ -43,7 +43,7 @@ class FakeVllm(LoopbackServer):
         if request.method == "GET":
             return 200, {"object": "list", "data": [{"id": name} for name in self._models]}, {}
         body = request.body
-        note("requests", body)
+        record("requests", body)
         if SCRIPT.get("fault") == "die":
             print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
             os._exit(1)
@@ -63,10 +63,10 @@ class FakeVllm(LoopbackServer):
 
 
 def main():
-    launched("vllm")
+    record_launch("vllm")
     flags = parse_flags()
     fault = SCRIPT.get("fault")
-    leave_a_worker(stubborn=False)
+    start_orphan_process(ignore_sigterm=False)
     if fault == "busy":
         print("ValueError: Free memory on device cuda:0 (1.2/44.4 GiB) on startup is less than desired")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}")

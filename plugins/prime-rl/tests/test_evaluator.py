@@ -1,4 +1,4 @@
-"""Evaluator `vllm`, with a real tokenizer and real adapters, against a stand-in server."""
+"""Tests the `vllm` evaluator with a real tokenizer and real adapters, against a stand-in server."""
 
 import json
 import shutil
@@ -23,9 +23,10 @@ def tokenizer(toy):
 
 
 @pytest.fixture(autouse=True)
-def replies(stack, tokenizer):
+def replies(prime_rl, tokenizer):
+    """Make the server answer "base" for the base model and "trained" for a trained one."""
     replies = {name: tokenizer.encode(f"answer({name})<|im_end|>") for name in ("base", "trained")}
-    stack.script(**replies)
+    prime_rl.set_script(**replies)
     return replies
 
 
@@ -38,38 +39,45 @@ def model(toy):
 def adapter(model, folder):
     learner = Learner(model, Runtime(device="cpu"))
     learner.add_adapter(20, 32, 0)
-    learner.save_adapter(path := folder / "a=b, c")
+    path = folder / "a=b, c"  # The short form of vLLM's --lora-modules cannot hold this name.
+    learner.save_adapter(path)
     return path
 
 
 async def ask(model, adapter=None, limits=None, **config):
-    async with VllmEvaluator(VllmEvaluator.Config(**config)).serve(model, adapter, limits or tw.Limits()) as serving:
+    """Start the evaluator, and return the model's reply to one message."""
+    evaluator = VllmEvaluator(VllmEvaluator.Config(**config))
+    async with evaluator.serve(model, adapter, limits or tw.Limits()) as serving:
         return await serving.policy().act(HELLO, ())
 
 
-async def test_the_base_model_is_asked_greedily_on_one_gpu_and_the_server_is_stopped(stack, model, tokenizer):
+async def test_the_base_model_is_sampled_greedily_on_one_gpu_and_the_server_stops(prime_rl, model, tokenizer):
     turn = await ask(model)
     assert (turn.text, turn.stop_reason) == ("answer(base)", "stop")
-    (request,), (launch,) = stack.noted("requests"), stack.noted("vllm")
+    (request,) = prime_rl.recorded("requests")
+    (launch,) = prime_rl.recorded("vllm")
     assert request["temperature"] == 0
     assert tokenizer.decode(request["prompt"]).endswith("Hello.<|im_end|>\n<|im_start|>assistant\n")
-    wanted = {"CUDA_VISIBLE_DEVICES": "0", "VLLM_BATCH_INVARIANT": "1", "VLLM_NO_USAGE_STATS": "1"}
-    assert wanted.items() <= launch["environment"].items()
-    assert not stack.survivors()
+    expected_variables = {"CUDA_VISIBLE_DEVICES": "0", "VLLM_BATCH_INVARIANT": "1", "VLLM_NO_USAGE_STATS": "1"}
+    assert expected_variables.items() <= launch["environment"].items()
+    assert not prime_rl.running_pids()
 
 
-async def test_an_adapter_and_a_whole_model_are_each_what_is_scored(model, adapter, folder):
+async def test_a_trained_adapter_or_whole_model_is_scored_instead_of_the_base_model(model, adapter, folder):
     assert (await ask(model, adapter)).text == "answer(trained)"
-    (Path(shutil.copytree(model.name, folder / "whole")) / "trained").touch()
-    assert (await ask(model, folder / "whole")).text == "answer(trained)"
+    whole_model = folder / "whole"
+    shutil.copytree(model.name, whole_model)
+    (whole_model / "trained").touch()
+    assert (await ask(model, whole_model)).text == "answer(trained)"
 
 
-async def test_an_adapter_that_vllm_would_pass_over_is_refused(stack, model, adapter):
-    tensors = load_file(path := adapter / "adapter_model.safetensors")
+async def test_an_adapter_whose_tensors_vllm_would_ignore_is_refused(prime_rl, model, adapter):
+    path = adapter / "adapter_model.safetensors"
+    tensors = load_file(path)
     save_file({name.replace("layers.", "_orig_mod.layers."): tensor for name, tensor in tensors.items()}, path)
     with pytest.raises(tw.InfrastructureFault, match="fits no layer"):
         await ask(model, adapter)
-    assert not stack.noted("vllm")
+    assert not prime_rl.recorded("vllm")
 
 
 @pytest.mark.parametrize(
@@ -82,32 +90,32 @@ async def test_an_adapter_that_vllm_would_pass_over_is_refused(stack, model, ada
         ("hang", "did not start within 3 s"),
     ],
 )
-async def test_a_server_that_fails_gives_no_score(stack, replies, model, adapter, fault, cause):
-    stack.script(**replies, fault=fault)
+async def test_a_server_failure_is_an_infrastructure_fault(prime_rl, replies, model, adapter, fault, cause):
+    prime_rl.set_script(**replies, fault=fault)
     with pytest.raises(tw.InfrastructureFault, match=cause):
         await ask(model, adapter, start_seconds=3 if fault == "hang" else 60)
-    assert not stack.survivors()
+    assert not prime_rl.running_pids()
 
 
-async def test_a_reply_is_bounded_by_the_token_limit_and_by_the_context(stack, model):
+async def test_a_reply_is_bounded_by_the_token_limit_and_by_the_context(prime_rl, model):
     turn = await ask(model, limits=tw.Limits(max_tokens=2))
     assert (turn.text, turn.stop_reason) == ("answer(", "length")
-    for room, text in ((2, "answer("), (0, "")):
-        cut = await ask(model, limits=tw.Limits(context_tokens=len(turn.prompt_ids) + room))
-        assert (cut.text, cut.stop_reason) == (text, "context")
+    for context_left, text in ((2, "answer("), (0, "")):
+        truncated = await ask(model, limits=tw.Limits(context_tokens=len(turn.prompt_ids) + context_left))
+        assert (truncated.text, truncated.stop_reason) == (text, "context")
 
 
-def test_prime_rl_is_scored_by_vllm_unless_the_settings_say_otherwise():
+def test_vllm_is_the_default_evaluator_only_for_the_prime_rl_trainer():
     assert tw.load_settings(overrides=["inner.type=prime-rl", "evaluator.concurrency=8"]).evaluator.type == "vllm"
     assert tw.load_settings(overrides=["inner.type=prime-rl", "evaluator.type=torch"]).evaluator.type == "torch"
     assert tw.load_settings().evaluator.type == "torch"
 
 
-def test_a_baseline_is_asked_concurrently_and_records_its_hardware(lab, stack, toy):
+def test_a_baseline_sends_every_item_to_the_server_and_records_its_hardware(lab, prime_rl, toy):
     Path("task.toml").write_text(f"family = 'calc_chain'\neval_items = 40\nmodels = [{json.dumps(toy)}]")
     (baseline,) = lab.json("baselines", "--set", "evaluator.type=vllm")
     assert (baseline["score"], baseline["hardware"]) == (0, "NVIDIA A40, vllm 0.26.0, torch 2.11.0")
-    assert len({str(request["prompt"]) for request in stack.noted("requests")}) == 40
+    assert len({str(request["prompt"]) for request in prime_rl.recorded("requests")}) == 40
 
 
 @pytest.mark.slow

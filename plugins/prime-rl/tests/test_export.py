@@ -1,3 +1,5 @@
+"""Tests `trainwright export job`."""
+
 import asyncio
 import json
 import tomllib
@@ -15,21 +17,22 @@ async def episode(lab):
     return await lab.episode(Script(notes, SUBMIT))
 
 
-def test_an_export_holds_the_frozen_job_and_no_hidden_item(lab, episode):
+def test_an_export_holds_the_job_as_submitted_and_no_hidden_item(lab, episode):
     (Path(episode.path) / "workspace/environment.py").write_text("edited afterwards")
     folder = Path(lab.json("export", "job", episode.id[-8:], "new/my job")["path"])
     config = tomllib.loads((folder / "rl.toml").read_text())
-    module = folder / config["orchestrator"]["train"]["source"][0]["env"]["taskset"]["id"]
+    package = folder / config["orchestrator"]["train"]["source"][0]["env"]["taskset"]["id"]
     assert (config["max_steps"], config["model"]["name"]) == (episode.settings.steps, episode.settings.base_model)
-    assert "def make_task" in (module / "workspace/environment.py").read_text()
-    assert (module / "workspace/data/notes.txt").read_text("utf-8") == "café"
+    assert "def make_task" in (package / "workspace/environment.py").read_text()
+    assert (package / "workspace/data/notes.txt").read_text("utf-8") == "café"
     texts = [path.read_text("utf-8") for path in folder.rglob("*") if path.is_file()]
-    hidden = [json.loads(line)["item"] for line in Path(episode.path, "hidden_eval.jsonl").read_text().splitlines()]
-    assert not any(item["prompt"] in text for item in hidden for text in texts)
+    transcripts = Path(episode.path, "hidden_eval.jsonl").read_text().splitlines()
+    hidden_items = [json.loads(line)["item"] for line in transcripts]
+    assert not any(item["prompt"] in text for item in hidden_items for text in texts)
     assert not any("import trainwright" in text or "from trainwright" in text for text in texts)
 
 
-def test_nothing_is_overwritten_and_an_empty_folder_is_filled(lab, episode):
+def test_an_export_fills_an_empty_folder_and_never_overwrites_files(lab, episode):
     Path("mine").mkdir()
     lab.json("export", "job", episode.id, "mine")
     Path("mine/rl.toml").write_text("my changes")
@@ -37,11 +40,17 @@ def test_nothing_is_overwritten_and_an_empty_folder_is_filled(lab, episode):
     assert Path("mine/rl.toml").read_text() == "my changes"
 
 
-def test_what_cannot_be_exported_is_explained(lab):
+def test_a_failed_export_says_why_and_writes_nothing(lab):
     (lab.folder / "task.toml").write_text(TASK + "[limits]\nmax_temperature = 5\n")
-    scripts = Script(edit("temperature = 1.0", "temperature = 3.0"), SUBMIT), Script()
-    hot, silent = (asyncio.run(lab.episode(script, "provider.type=simulator")) for script in scripts)
-    causes = {hot.id: "temperature", silent.id: "has no job", "ep-": "several episodes", "zzz": "no episode"}
-    for name, cause in causes.items():
-        assert cause in lab.json("export", "job", name, "out", code=1)["error"]
+    agent = Script(edit("temperature = 1.0", "temperature = 3.0"), SUBMIT)
+    above_temperature_limit = asyncio.run(lab.episode(agent, "provider.type=simulator"))
+    never_submitted = asyncio.run(lab.episode(Script(), "provider.type=simulator"))
+    causes = {
+        above_temperature_limit.id: "temperature",
+        never_submitted.id: "has no job",
+        "ep-": "several episodes",
+        "zzz": "no episode",
+    }
+    for episode_id, cause in causes.items():
+        assert cause in lab.json("export", "job", episode_id, "out", code=1)["error"]
     assert not Path("out").exists()

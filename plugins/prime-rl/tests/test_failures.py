@@ -1,15 +1,17 @@
-"""The lines are as torch, torchrun, vLLM and prime-rl print them."""
+"""Tests how a failed launch is classified, with log lines as torch, torchrun, vLLM and prime-rl print them."""
 
 import pytest
 
 from trainwright import InfrastructureFault, JobFault
 from trainwright_prime_rl.failures import Crash, diagnose
 
-TORCHRUN = "\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n====\nRoot Cause (first observed)"
+TORCHRUN_FOOTER = (
+    "\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n====\nRoot Cause (first observed)"
+)
 
 
 @pytest.mark.parametrize(
-    "part, text, kind, cause",
+    "component, text, error_type, cause",
     [
         ("Trainer", "torch.OutOfMemoryError: CUDA out of memory.\nAddress already in use", JobFault, "GPU's memory"),
         ("Orchestrator", "\x1b[31mRuntimeError\x1b[0m: 10 consecutive empty train batches", JobFault, "no rollout"),
@@ -19,7 +21,7 @@ TORCHRUN = "\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError:
         ("Inference", "Free memory on device cuda:0 (1/44 GiB) on startup is less than", InfrastructureFault, "holds"),
         (
             "Trainer",
-            f"[rank0]: ValueError: odd shapes{TORCHRUN}",
+            f"[rank0]: ValueError: odd shapes{TORCHRUN_FOOTER}",
             Crash,
             "trainer ended with status 1: ValueError: odd",
         ),
@@ -27,17 +29,19 @@ TORCHRUN = "\ntorch.distributed.elastic.multiprocessing.errors.ChildFailedError:
         ("Train env server job", "ValueError: No space left on device", Crash, "env server ended with status 1: Val"),
     ],
 )
-def test_a_components_failure(folder, part, text, kind, cause):
-    (folder / "rl.log").write_text(f"\x1b[31m  ERROR Error: {part} failed with exit code 1\x1b[0m\n")
-    log = folder / ("envs/train/job.log" if "env" in part else f"{part.lower()}.log")
+def test_a_component_failure_is_classified_from_its_log(folder, component, text, error_type, cause):
+    (folder / "rl.log").write_text(f"\x1b[31m  ERROR Error: {component} failed with exit code 1\x1b[0m\n")
+    log = folder / ("envs/train/job.log" if "env" in component else f"{component.lower()}.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"\xff filler\n" * 100_000 + text.encode())
     error = diagnose(folder, 1)
-    assert (type(error), cause in str(error), "\n" in str(error)) == (kind, True, False), error
+    assert type(error) is error_type, error
+    assert cause in str(error)
+    assert "\n" not in str(error)
 
 
 @pytest.mark.parametrize(
-    "text, status, kind",
+    "text, status, error_type",
     [
         ("WARNING Received SIGTERM, terminating all processes...", 1, InfrastructureFault),
         ("ValueError: Requested 2 GPUs, but only 1 physical GPU(s) are available: [0]", 1, InfrastructureFault),
@@ -45,6 +49,6 @@ def test_a_components_failure(folder, part, text, kind, cause):
         ("", 137, Crash),
     ],
 )
-def test_the_launchers_own_end(folder, text, status, kind):
+def test_a_launcher_failure_is_classified_from_its_log_and_status(folder, text, status, error_type):
     (folder / "rl.log").write_text(text)
-    assert type(diagnose(folder, status)) is kind
+    assert type(diagnose(folder, status)) is error_type

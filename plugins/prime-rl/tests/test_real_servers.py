@@ -1,4 +1,4 @@
-"""Evaluator `vllm` against real servers, and whole episodes on the real stack where there are GPUs for it."""
+"""Tests the `vllm` evaluator against real servers, and plays episodes with the real prime-rl if there are GPUs."""
 
 import json
 import os
@@ -19,19 +19,24 @@ ITEMS = int(os.environ.get("COMPARED_ITEMS", 48))
 
 @pytest.fixture(autouse=True)
 def real_plugins(lab):
+    """Replace the lab's settings, which choose the stand-in trainer and evaluator."""
     (lab.folder / "trainwright.toml").write_text('[eval]\nseed = "tests"\n')
 
 
 def needs_gpus(count):
+    """Return a mark that skips the test without `count` suitable GPUs, and otherwise gives it two hours."""
     try:
         preflight.choose_gpus(count)
-    except tw.InfrastructureFault as lack:
-        return pytest.mark.skip(reason=str(lack))
+    except tw.InfrastructureFault as error:
+        return pytest.mark.skip(reason=str(error))
     return pytest.mark.timeout(7200)
 
 
 def assert_the_evaluators_agree(lab):
-    """Rounding changes a few greedy replies. A wrong prompt or stop token would change most."""
+    """Compare the `torch` and `vllm` evaluators on the same baseline.
+
+    Rounding changes a few greedy replies, whereas a wrong prompt or stop token would change most of them.
+    """
     Path("task.toml").write_text(f"family = 'calc_chain'\neval_items = {ITEMS}")
     scores, transcripts = {}, {}
     for name in ("torch", "vllm"):
@@ -39,7 +44,7 @@ def assert_the_evaluators_agree(lab):
         (path,) = Path(name).glob("jobs/*/hidden_eval.jsonl")
         scores[name] = baseline["score"]
         transcripts[name] = [json.loads(line)["messages"] for line in path.read_text().splitlines()]
-    same = [ours == theirs for ours, theirs in zip(*transcripts.values(), strict=True)]
+    same = [first == second for first, second in zip(transcripts["torch"], transcripts["vllm"], strict=True)]
     print(f"{scores}; {sum(same)} of {len(same)} transcripts are the same")
     assert scores["torch"] > 0.1
     assert scores["vllm"] == pytest.approx(scores["torch"], abs=0.05)
@@ -47,8 +52,8 @@ def assert_the_evaluators_agree(lab):
 
 
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp's llama-server is not on the PATH")
-def test_smollm2_scores_the_same_behind_llama_cpp_as_in_process(lab, stack):
-    stack.use("vllm", "llama_cpp_as_vllm.py")
+def test_smollm2_scores_the_same_behind_llama_cpp_as_in_process(lab, prime_rl):
+    prime_rl.set_python_program("vllm", "llama_cpp_as_vllm.py")
     assert_the_evaluators_agree(lab)
 
 
@@ -61,7 +66,7 @@ def test_smollm2_scores_the_same_behind_vllm_as_in_process(lab):
 @pytest.mark.gpu
 @needs_gpus(2)
 @pytest.mark.parametrize(
-    "task, rate, table",
+    "task, learning_rate, extra_toml",
     [
         ("calc_chain:tiny", 3e-4, ""),
         ("calc_chain:standard", 1e-4, ""),
@@ -69,12 +74,12 @@ def test_smollm2_scores_the_same_behind_vllm_as_in_process(lab):
     ],
     ids=["compact", "native", "whole model"],
 )
-async def test_prime_rl_trains_a_job_and_vllm_scores_what_it_saved(lab, task, rate, table):
-    edits = edit("learning_rate = 1e-05", f"learning_rate = {rate}"), edit("[rubric]", f"{table}[rubric]")
+async def test_prime_rl_trains_a_job_and_vllm_scores_what_it_saved(lab, task, learning_rate, extra_toml):
+    edits = edit("learning_rate = 1e-05", f"learning_rate = {learning_rate}"), edit("[rubric]", f"{extra_toml}[rubric]")
     episode = await lab.episode(Script(*edits, SUBMIT), f"task={task}", "inner.type=prime-rl")
-    assert (episode.status, episode.settings.learning_rate) == ("completed", rate), episode.error
+    assert (episode.status, episode.settings.learning_rate) == ("completed", learning_rate), episode.error
     assert len(Path(episode.path, "metrics.jsonl").read_text().splitlines()) == episode.settings.steps
     evaluations = {path.read_text() for path in lab.home.glob("jobs/*/hidden_eval.jsonl")}
-    assert len(evaluations) == len(list(lab.home.glob("jobs/*"))), "the trained model answered as an untrained one"
-    ours = (process for process in psutil.process_iter(["cwd"]) if str(lab.home) in (process.info["cwd"] or ""))
-    assert not list(ours)
+    assert len(evaluations) == len(list(lab.home.glob("jobs/*"))), "the trained model gave the base model's answers"
+    leftovers = [process for process in psutil.process_iter(["cwd"]) if str(lab.home) in (process.info["cwd"] or "")]
+    assert not leftovers

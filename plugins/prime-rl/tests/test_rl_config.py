@@ -1,4 +1,4 @@
-"""Whatever job.toml the probe accepts must be one that prime-rl runs."""
+"""Checks that prime-rl can run every job.toml that passes validation."""
 
 import functools
 import importlib.util
@@ -19,60 +19,68 @@ from recipes import recipe_of
 from trainwright.inputs.tables import flatten
 from trainwright.jobs.prime_rl import allow_list
 from trainwright.probe.job_file import JobFile
-from trainwright_prime_rl import PrimeRlTrainer, stack
-from trainwright_prime_rl.rl_config import rl_config
+from trainwright_prime_rl import PrimeRlTrainer, installation
+from trainwright_prime_rl.rl_config import build_rl_config
 
 SCHEMA = Path(os.environ.get("PRIME_RL_SCHEMA", ROOT.parent / "shared/data/prime-rl-v0.8.0.schema.json"))
-WIDE = {"max_temperature": 10, "max_lora_rank": 1024, "max_learning_rate": 1}
+WIDE_LIMITS = {"max_temperature": 10, "max_lora_rank": 1024, "max_learning_rate": 1}
 
 
-def random_job(rng, task):
-    """Values at, within and beyond each bound. Most of these jobs are refused."""
-    steps, group = rng.choice([1, 2, 10, task.limits.max_steps]), rng.choice([1, 2, 2, 3, 8, 8])
-    table = {
+def random_job_toml(rng, task):
+    """Return a job.toml with values at, within and beyond each bound. Most such jobs fail validation."""
+    steps = rng.choice([1, 2, 10, task.limits.max_steps])
+    group_size = rng.choice([1, 2, 2, 3, 8, 8])
+    top_level = {
         "base_model": rng.choice(task.models).name,
         "steps": steps,
-        "group_size": group,
-        "batch_size": group * rng.randint(1, 6) + (rng.random() < 0.05),
+        "group_size": group_size,
+        "batch_size": group_size * rng.randint(1, 6) + (1 if rng.random() < 0.05 else 0),
         "temperature": rng.choice([0, 0.01, 0.7, 1, 1, 2, 2.5]),
-        "prime_rl": {},
     }
+    lines = [f"{key} = {json.dumps(value)}" for key, value in top_level.items()]
+    lines.append("[prime_rl]")
     for key, option in allow_list(task.limits).items():
         if rng.random() < (0.7 if key.endswith(".type") else 0.2):
-            inside = round(rng.uniform(option.low, option.high), None if option.whole else 6)
-            special = {"steps": [0, 1, steps // 2, steps], "_lr": [1e-5]}
-            values = [
-                option.low,
-                option.high,
-                inside,
-                *(v for end in special if key.endswith(end) for v in special[end]),
-            ]
-            table["prime_rl"][key] = rng.choice(option.choices or values) if rng.random() < 0.98 else option.high + 1
-    return table
+            lines.append(f'"{key}" = {json.dumps(random_value(rng, key, option, steps))}')
+    return "\n".join(lines) + "\n"
+
+
+def random_value(rng, key, option, steps):
+    """Return a value for one `[prime_rl]` option. One value in 50 is out of bounds."""
+    within_bounds = round(rng.uniform(option.low, option.high), None if option.whole else 6)
+    values = [option.low, option.high, within_bounds]
+    if key.endswith("steps"):
+        values += [0, 1, steps // 2, steps]
+    if key.endswith("_lr"):
+        values.append(1e-5)
+    if rng.random() < 0.98:
+        return rng.choice(option.choices or values)
+    return option.high + 1
 
 
 @functools.cache
 def samples():
-    """Each accepted job's settings, and its config as prime-rl will read it."""
-    rng, found, refused = random.Random(0), [], 0
+    """Return 250 random jobs that pass validation, each as its settings and the text of its rl.toml."""
+    rng = random.Random(0)
+    accepted = []
+    refused = 0
     bases = [(tw.Engine().task(spec), recipe_of(spec)) for spec in ("calc_chain:small", "persona_hops:standard")]
-    while len(found) < 250:
+    while len(accepted) < 250:
         task, recipe = rng.choice(bases)
-        task = task.model_copy(update={"limits": task.limits.model_copy(update=rng.choice([{}, WIDE]))})
-        table = random_job(rng, task)
-        keys = "".join(f'"{key}" = {json.dumps(value)}\n' for key, value in table.pop("prime_rl").items())
-        text = "".join(f"{key} = {json.dumps(value)}\n" for key, value in table.items()) + f"[prime_rl]\n{keys}"
-        if (written := JobFile(text, task, PrimeRlTrainer())).problems:
+        task = task.model_copy(update={"limits": task.limits.model_copy(update=rng.choice([{}, WIDE_LIMITS]))})
+        job_file = JobFile(random_job_toml(rng, task), task, PrimeRlTrainer())
+        if job_file.problems:
             refused += 1
             continue
-        job = recipe.job.model_copy(update={"settings": written.settings})
+        job = recipe.job.model_copy(update={"settings": job_file.settings})
         recipe = recipe.model_copy(update={"job": job, "limits": task.limits, "seed": rng.getrandbits(52)})
-        found.append((written.settings, tomlkit.dumps(rl_config(recipe, "a_job", job.settings.base_model, 10_000))))
+        config = build_rl_config(recipe, "a_job", job.settings.base_model, 10_000)
+        accepted.append((job_file.settings, tomlkit.dumps(config)))
     assert refused > 250
-    return found
+    return accepted
 
 
-def test_the_samples_set_every_key_and_the_trainer_honours_every_key():
+def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
     allowed = allow_list(tw.Limits())
     assert allowed.keys() == PrimeRlTrainer.honours.keys()
     given = {pair for settings, _ in samples() for pair in settings.prime_rl.items()}
@@ -80,11 +88,14 @@ def test_the_samples_set_every_key_and_the_trainer_honours_every_key():
     assert {(key, choice) for key, option in allowed.items() for choice in option.choices} <= given
 
 
-def test_every_accepted_job_keeps_prime_rls_cross_field_rules_and_avoids_its_traps():
+def test_every_accepted_job_meets_prime_rls_cross_field_rules_and_avoids_its_known_crashes():
     for settings, text in samples():
         config = tomllib.loads(text)
-        trainer, orchestrator, steps = config["trainer"], config["orchestrator"], config["max_steps"]
-        sampling, lora = orchestrator["train"]["sampling"], trainer.get("model", {}).get("lora")
+        trainer = config["trainer"]
+        orchestrator = config["orchestrator"]
+        steps = config["max_steps"]
+        sampling = orchestrator["train"]["sampling"]
+        lora = trainer.get("model", {}).get("lora")
         assert steps == settings.steps >= 1
         assert orchestrator["group_size"] > 1 and orchestrator["batch_size"] % orchestrator["group_size"] == 0
         assert 0 < sampling["temperature"] <= 2
@@ -103,18 +114,20 @@ def test_every_accepted_job_keeps_prime_rls_cross_field_rules_and_avoids_its_tra
 def test_every_key_that_a_job_sets_reaches_the_config():
     for settings, text in samples():
         config = {".".join(key): value for key, value in flatten(tomllib.loads(text))}
-        translated = ("trainer.scheduler.", "trainer.optim.nesterov")
+        rewritable = ("trainer.scheduler.", "trainer.optim.nesterov")
         for key, value in settings.prime_rl.items():
             if value == "None":
                 assert not any(name.startswith(key) for name in config)
             else:
-                assert config.get(key) == value or (key.startswith(translated) and is_a_trap(settings)), key
+                assert config.get(key) == value or (key.startswith(rewritable) and may_need_rewriting(settings)), key
         assert config["trainer.optim.lr"] == settings.learning_rate
         assert config["orchestrator.train.sampling.temperature"] == settings.temperature
 
 
-def is_a_trap(settings):
-    warmup, decay = (settings.prime_rl.get(f"trainer.scheduler.{name}_steps", 0) for name in ("warmup", "decay"))
+def may_need_rewriting(settings):
+    """Return whether the job may have a schedule or momentum that prime-rl accepts and then crashes on."""
+    warmup = settings.prime_rl.get("trainer.scheduler.warmup_steps", 0)
+    decay = settings.prime_rl.get("trainer.scheduler.decay_steps", 0)
     return warmup == settings.steps or warmup + decay == 0 or settings.prime_rl.get("trainer.optim.momentum") == 0
 
 
@@ -123,15 +136,20 @@ def test_every_accepted_job_fits_the_schema():
     validator = jsonschema.Draft202012Validator(json.loads(SCHEMA.read_text()))
     for _, text in samples():
         config = tomllib.loads(text)
-        del config["orchestrator"]["train"]["source"][0]["env"]  # The schema does not describe it.
+        del config["orchestrator"]["train"]["source"][0]["env"]  # The schema does not describe this table.
         validator.validate(config)
     assert not validator.is_valid(config | {"max_stepz": 1})
 
 
 def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
-    python = Path(sys.executable) if importlib.util.find_spec("prime_rl") else stack.location() / ".venv/bin/python"
+    if importlib.util.find_spec("prime_rl"):
+        python = Path(sys.executable)
+    else:
+        python = installation.install_folder() / ".venv/bin/python"
     if not python.exists():
-        pytest.skip(f"prime-rl-configs is neither installed here nor in the stack that {stack.LOCATION} names")
+        pytest.skip(
+            f"prime-rl-configs is installed neither here nor in the folder that {installation.FOLDER_VARIABLE} names"
+        )
     PrimeRlTrainer().export(recipe_of("calc_chain"), folder)
     next(folder.glob("job_*")).rename(folder / "a_job")
     for number, (_, text) in enumerate(samples()):
@@ -154,9 +172,9 @@ def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
         ("temperature = 3", "outside_limits"),
     ],
 )
-def test_what_prime_rl_must_not_be_given_is_refused_even_if_the_task_allows_it(text, code):
+def test_unsafe_or_unsupported_options_are_refused_even_if_the_task_allows_it(text, code):
     task = tw.Engine().task()
-    task = task.model_copy(update={"limits": task.limits.model_copy(update=WIDE)})
+    task = task.model_copy(update={"limits": task.limits.model_copy(update=WIDE_LIMITS)})
     problems = JobFile(f"base_model = '{task.models[0].name}'\n{text}", task, PrimeRlTrainer()).problems
     assert [problem.code for problem in problems] == [code]
 

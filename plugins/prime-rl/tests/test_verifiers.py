@@ -1,4 +1,7 @@
-"""The compiled job under real verifiers, against our own loop and the evaluator's policy on the same replies."""
+"""Runs a compiled job under the real verifiers library, and compares it with Trainwright's own rollout loop.
+
+Both get the same scripted replies. Trainwright's loop samples them through the `vllm` evaluator's policy.
+"""
 
 import asyncio
 import contextlib
@@ -23,32 +26,33 @@ from trainwright.portable.dialects import DIALECTS, parse_call
 from trainwright.portable.environment import Environment
 from trainwright.portable.sandbox import Sandbox
 from trainwright_prime_rl import PrimeRlTrainer
-from trainwright_prime_rl.compiling import compile_job
-from trainwright_prime_rl.completions import policies
+from trainwright_prime_rl.completions import policy_factory
+from trainwright_prime_rl.job_package import compile_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-LOCKED = "0.2.2.dev76"
+LOCKED_RELEASE = "0.2.2.dev76"
 RELEASES = {
-    LOCKED: ["renderers==0.1.9.dev10", "transformers==5.6.2", "openai==2.38.0", "pydantic==2.13.4"],
+    LOCKED_RELEASE: ["renderers==0.1.9.dev10", "transformers==5.6.2", "openai==2.38.0", "pydantic==2.13.4"],
     "0.4.0": [],
 }
-"""The first has the versions of prime-rl's lock file."""
-QUIET = {"HF_HUB_OFFLINE": "1", "NO_PROXY": "127.0.0.1", "PYTHONDONTWRITEBYTECODE": ""}
+"""The verifiers releases to test, each with its pinned dependencies. The first matches prime-rl's lock file."""
+OFFLINE_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "NO_PROXY": "127.0.0.1", "PYTHONDONTWRITEBYTECODE": ""}
 TASKS = {"compact": "unit_ladder:tiny", "native": "unit_ladder:standard"}
 QWEN_TOKENS = ["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"]
-RATE = '{"name": "rate", "arguments": {"unit": "blab"}}'
-ODD_REPLIES = {
+RATE_CALL = '{"name": "rate", "arguments": {"unit": "blab"}}'
+UNUSUAL_REPLIES = {
     "compact": ["", "No call.", "multiply(2)", "multiply(a, b)", "nothing(1)", "rate(blab)\nand more", " rate(é) "],
     "native": [
         "",
-        f"<tool_call>{RATE}",
+        f"<tool_call>{RATE_CALL}",
         "<tool_call>{'name': 'rate'}</tool_call>",
         '<tool_call>{"arguments": {}}</tool_call>',
         "<tool_call>[1]</tool_call> 12",
-        f"First. <tool_call>{RATE}</tool_call> Then. <tool_call>oops</tool_call><tool_call>{RATE}</tool_call>",
-        f"<think>Perhaps <tool_call>{RATE}</tool_call></think>\n\n12",
-        f"<think>\nFirst the rate.\n</think>\n\n<tool_call>{RATE}</tool_call>",
+        f"First. <tool_call>{RATE_CALL}</tool_call> Then. <tool_call>oops</tool_call>"
+        f"<tool_call>{RATE_CALL}</tool_call>",
+        f"<think>Perhaps <tool_call>{RATE_CALL}</tool_call></think>\n\n12",
+        f"<think>\nFirst the rate.\n</think>\n\n<tool_call>{RATE_CALL}</tool_call>",
         '<tool_call>{"name": "rate"}</tool_call>',
         '<tool_call>{"name": "rate", "arguments": null}</tool_call>',
         '<tool_call>{"name": "rate", "arguments": ["blab"]}</tool_call>',
@@ -59,7 +63,7 @@ ODD_REPLIES = {
 }
 
 
-PARSE = """
+PARSE_WITH_RENDERER = """
 import json, sys, renderers, transformers
 from verifiers.v1.clients.train import response_from_generate
 tokenizer = transformers.AutoTokenizer.from_pretrained(sys.argv[1])
@@ -72,25 +76,30 @@ print(json.dumps(messages))
 """
 
 
-def pip(python, *arguments):
+def pip_install(python, *arguments):
     run(uv.find_uv_bin(), "pip", "install", "--python", python, *arguments)
 
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request, tmp_path_factory):
+    """Install one release of verifiers in a new virtual environment."""
     folder = tmp_path_factory.mktemp("verifiers")
     run(uv.find_uv_bin(), "venv", "--python", sys.executable, folder)
-    pip(folder / "bin/python", f"verifiers=={request.param}", *RELEASES[request.param])
+    pip_install(folder / "bin/python", f"verifiers=={request.param}", *RELEASES[request.param])
     yield types.SimpleNamespace(version=request.param, python=folder / "bin/python")
     shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
 def tokenizers(tmp_path_factory):
-    """SmolLM2's, and the same with Qwen3's markers and the copy of its chat template that trl ships."""
-    folder, tokenizer = tmp_path_factory.mktemp("tokenizers"), transformers.AutoTokenizer.from_pretrained(SMOL)
+    """Return a folder with a tokenizer for each dialect.
+
+    `compact` is SmolLM2's tokenizer. `native` adds Qwen3's special tokens, and trl's copy of Qwen3's chat template.
+    """
+    folder = tmp_path_factory.mktemp("tokenizers")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
     tokenizer.save_pretrained(folder / "compact")
-    pip(sys.executable, "--no-deps", "--target", folder / "site", "trl==1.20.0")
+    pip_install(sys.executable, "--no-deps", "--target", folder / "site", "trl==1.20.0")
     tokenizer.chat_template = (folder / "site/trl/chat_templates/qwen3.jinja").read_text("utf-8")
     tokenizer.add_tokens(QWEN_TOKENS)
     tokenizer.unk_token = None
@@ -98,32 +107,48 @@ def tokenizers(tmp_path_factory):
     return folder
 
 
-def scripts_for(environment, training):
-    """The replies to each of the first tasks: right, wrong, endless, too long, and each odd one before the right."""
-    rules, limits = training.recipe.rules, training.limits
-    dialect, compact = DIALECTS[rules.dialect], rules.dialect == "compact"
-    tasks, scripts = [task for step in range(8) for task in training.tasks(step)], {}
-    for number, task in enumerate(tasks[: 5 + len(odd := ODD_REPLIES[rules.dialect])]):
-        calls, answer = environment.solve(task)
-        calls = [dialect.write(tw.ToolCall(*call), rules.tools) for call in calls]
-        right, wrong = (f"answer({value})" if compact else value for value in (answer, "0"))
-        # A call that all but reaches the token limit, so that a few of them fill the context.
-        padding = "1" * (limits.max_tokens - 50)
-        padded = f"{calls[0]}\n{padding}" if compact else f"{padding}\n{calls[0]}"
-        usual = [[*calls, right], [calls[0], wrong], calls[:1] * 99, ["1" * 2 * limits.max_tokens], [padded] * 99]
-        scripts[task["prompt"]] = [*usual, *([reply, *calls, right] for reply in odd)][number]
-    return tasks[: len(scripts)], scripts
+def script_replies(environment, training):
+    """Return the job's first items, and a dict from each item's prompt to the model's replies.
+
+    The first five items cover the ways in which a rollout can end. Each later item begins with one unusual reply, and
+    is then solved correctly.
+    """
+    rules = training.recipe.rules
+    max_tokens = training.limits.max_tokens
+    dialect = DIALECTS[rules.dialect]
+    is_compact = rules.dialect == "compact"
+    unusual_replies = UNUSUAL_REPLIES[rules.dialect]
+    items = [item for step in range(8) for item in training.tasks(step)]
+    scripts = {}
+    for index, item in enumerate(items[: 5 + len(unusual_replies)]):
+        solution, answer = environment.solve(item)
+        calls = [dialect.write(tw.ToolCall(*call), rules.tools) for call in solution]
+        right_answer = f"answer({answer})" if is_compact else answer
+        wrong_answer = "answer(0)" if is_compact else "0"
+        # This call almost reaches the token limit, so a few of them fill the context.
+        padding = "1" * (max_tokens - 50)
+        padded_call = f"{calls[0]}\n{padding}" if is_compact else f"{padding}\n{calls[0]}"
+        variants = [
+            [*calls, right_answer],
+            [calls[0], wrong_answer],
+            [calls[0]] * 99,  # Runs out of turns.
+            ["1" * 2 * max_tokens],  # Exceeds the token limit.
+            [padded_call] * 99,  # Fills the context.
+        ]
+        variants += [[reply, *calls, right_answer] for reply in unusual_replies]
+        scripts[item["prompt"]] = variants[index]
+    return items[: len(scripts)], scripts
 
 
-async def play_ourselves(training, tasks, url, tokenizer):
+async def play_with_trainwright(training, items, url, tokenizer_folder):
     async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
-        policy = policies(client, "scripted", tokenizer, training.limits)
-        return [await training.play(task, policy()) for task in tasks]
+        new_policy = policy_factory(client, "scripted", tokenizer_folder, training.limits)
+        return [await training.play(item, new_policy()) for item in items]
 
 
 @pytest.fixture(params=TASKS)
 def job(request, tokenizers, folder):
-    """A job, a scripted model, and what our own loop made of the two."""
+    """Yield a job, a scripted model, and the rollouts and prompts that Trainwright's own loop produced with them."""
     recipe = recipe_of(TASKS[request.param])
     bounds = {"max_tokens": 300, "context_tokens": 700 if request.param == "compact" else 1500}
     settings = recipe.settings.model_copy(update={"max_tokens": 300, "temperature": 0.75})
@@ -140,25 +165,25 @@ def job(request, tokenizers, folder):
         environment = Environment(sandbox)
         bench = Bench(environment, folder / "scratch", folder / "logs", False, print, contextlib.nullcontext)
         training = tw.Training(recipe, bench)
-        tasks, scripts = scripts_for(environment, training)
+        items, scripts = script_replies(environment, training)
         with ScriptedModel(tokenizer, scripts, bounds["context_tokens"]) as model:
-            played = asyncio.run(play_ourselves(training, tasks, model.url, weights))
+            played = asyncio.run(play_with_trainwright(training, items, model.url, weights))
             prompts = dict(model.prompts)
             model.prompts.clear()
             model.temperatures.clear()
             yield types.SimpleNamespace(training=training, weights=weights, model=model, played=played, prompts=prompts)
 
 
-def roll_out(release, job, config, way, **variables):
-    command = [ROOT / "tests/doubles/verifiers_driver.py", config, job.model.url, job.weights, len(job.played), way]
-    printed = run(release.python, "-P", *command, **QUIET, **variables)
+def play_with_verifiers(release, job, config, mode, **variables):
+    """Return a summary of each rollout. verifiers_driver.py describes the modes."""
+    command = [ROOT / "tests/doubles/verifiers_driver.py", config, job.model.url, job.weights, len(job.played), mode]
+    printed = run(release.python, "-P", *command, **OFFLINE_ENVIRONMENT, **variables)
     return json.loads(printed.splitlines()[-1])
 
 
 def assert_the_same_rewards(traces, job):
-    assert {scored.rollout.stop_reason for scored in job.played} == {
-        *("answer", "no_answer", "max_turns", "max_tokens", "context")
-    }
+    stop_reasons = {scored.rollout.stop_reason for scored in job.played}
+    assert stop_reasons == {"answer", "no_answer", "max_turns", "max_tokens", "context"}
     assert len({scored.reward for scored in job.played}) > 3
     for trace, scored in zip(traces, job.played, strict=True):
         rollout = scored.rollout
@@ -166,14 +191,15 @@ def assert_the_same_rewards(traces, job):
         assert trace["reward"] == pytest.approx(scored.reward), rollout
         rubric = {f"rubric/{name}": score for name, score in scored.scores.items()}
         assert trace["metrics"] == {"tool_errors": len(scored.raised), **rubric}, rollout
-        assert trace["agent"] == "agent"  # The metrics of prime-rl are named after it.
+        assert trace["agent"] == "agent"  # prime-rl's metric keys contain this name.
     assert job.model.temperatures == {0.75}
 
 
-def test_training_sees_the_evaluators_prompts_and_gives_our_rewards(release, job):
+def test_training_sees_the_evaluators_prompts_and_gives_the_same_rewards(release, job):
     compile_job(job.training, job.weights, 10_000)
-    scratch, way = job.training.scratch, "served" if release.version == LOCKED else "tokens"
-    traces = roll_out(release, job, scratch / "rl.toml", way, PYTHONPATH=str(scratch))
+    scratch = job.training.scratch
+    mode = "served" if release.version == LOCKED_RELEASE else "tokens"
+    traces = play_with_verifiers(release, job, scratch / "rl.toml", mode, PYTHONPATH=str(scratch))
     assert_the_same_rewards(traces, job)
     assert job.model.prompts == job.prompts
     for trace, scored in zip(traces, job.played, strict=True):
@@ -181,25 +207,28 @@ def test_training_sees_the_evaluators_prompts_and_gives_our_rewards(release, job
     assert not job.training.read_journal()
 
 
-def test_the_exported_package_gives_our_rewards_without_trainwright(release, job, folder):
-    (exported := folder / "exported").mkdir()
+def test_the_exported_package_gives_the_same_rewards_without_trainwright(release, job, folder):
+    exported = folder / "exported"
+    exported.mkdir()
     PrimeRlTrainer().export(job.training.recipe, exported)
-    pip(release.python, "--no-deps", exported)
+    pip_install(release.python, "--no-deps", exported)
     shutil.rmtree(next(exported.glob("job_*")))
-    assert_the_same_rewards(roll_out(release, job, exported / "rl.toml", "chat"), job)
+    assert_the_same_rewards(play_with_verifiers(release, job, exported / "rl.toml", "chat"), job)
 
 
-@pytest.mark.parametrize("release", [LOCKED], indirect=True)
-def test_any_reply_is_read_as_the_renderer_that_prime_rl_trains_with_reads_it(release, tokenizers, folder):
-    rng, pieces = random.Random(0), [*QWEN_TOKENS, *ODD_REPLIES["native"], RATE, "\n", " ", "12", "é", "{", '"']
+@pytest.mark.parametrize("release", [LOCKED_RELEASE], indirect=True)
+def test_random_replies_are_parsed_the_same_way_as_by_prime_rls_renderer(release, tokenizers, folder):
+    rng = random.Random(0)
+    pieces = [*QWEN_TOKENS, *UNUSUAL_REPLIES["native"], RATE_CALL, "\n", " ", "12", "é", "{", '"']
     texts = ["".join(rng.choices(pieces, k=rng.randint(1, 6))) for _ in range(2000)]
     (folder / "texts.json").write_text(json.dumps(texts))
-    printed = run(release.python, "-P", "-c", PARSE, tokenizers / "native", "texts.json", **QUIET)
+    printed = run(
+        release.python, "-P", "-c", PARSE_WITH_RENDERER, tokenizers / "native", "texts.json", **OFFLINE_ENVIRONMENT
+    )
     for text, message in zip(texts, json.loads(printed.splitlines()[-1]), strict=True):
         ours = DIALECTS["native"].read(tw.Turn(text), (), 0)
         calls = [parse_call(call["name"], call["arguments"]) for call in message["tool_calls"] or ()]
-        assert [(c.name, c.arguments, c.error) for c in ours.calls] == [
-            (c.name, c.arguments, c.error) for c in calls
-        ], text
-        # Verifiers' reply then goes through our loop, as in the compiled harness.
+        our_calls = [(call.name, call.arguments, call.error) for call in ours.calls]
+        assert our_calls == [(call.name, call.arguments, call.error) for call in calls], text
+        # The compiled harness passes verifiers' reply through Trainwright's parser, so this test does the same.
         assert ours.text == DIALECTS["native"].read(tw.Turn(message["content"] or "", tuple(calls)), (), 0).text, text

@@ -1,4 +1,4 @@
-"""One run of prime-rl's `rl` command, from the compiled job to the checkpoint."""
+"""Runs prime-rl's `rl` command for one job, from writing the job's package to collecting its checkpoint."""
 
 import asyncio
 import shutil
@@ -6,76 +6,104 @@ import time
 from pathlib import Path
 
 from trainwright import InfrastructureFault, Training
-from trainwright_prime_rl.checkpoints import check_room, take_final
-from trainwright_prime_rl.compiling import CONFIG, compile_job
-from trainwright_prime_rl.failures import LAUNCHER, diagnose, tail
-from trainwright_prime_rl.metrics import Metrics
-from trainwright_prime_rl.processes import ProcessTree, free_port
-from trainwright_prime_rl.rl_config import OUTPUTS, PORT_OFFSETS
-from trainwright_prime_rl.stack import Stack
+from trainwright_prime_rl.checkpoints import check_space_for_checkpoints, move_final_checkpoint
+from trainwright_prime_rl.failures import LAUNCHER_LOG, diagnose, read_log_tail
+from trainwright_prime_rl.installation import Installation
+from trainwright_prime_rl.job_package import CONFIG_FILE, compile_job
+from trainwright_prime_rl.metrics import MetricsReader
+from trainwright_prime_rl.processes import ProcessTree, find_free_port
+from trainwright_prime_rl.rl_config import OUTPUT_FOLDER, PORT_OFFSETS
 
 _POLL_SECONDS = 0.2
-_STARTED = {"orchestrator.log": "Starting orchestrator loop", "trainer.log": "Starting training loop"}
-_FEWEST_DROPPED = 64
+_READY_LOG_LINES = {"orchestrator": "Starting orchestrator loop", "trainer": "Starting training loop"}
+_MIN_FAILED_ROLLOUTS_TO_ABORT = 64
 
 
-class Launch:
-    def __init__(self, stack: Stack, weights: Path, training: Training) -> None:
-        self._stack, self._weights, self._training = stack, weights, training
-        self._outputs, self._logs = training.scratch / OUTPUTS, training.logs
-        self._metrics = Metrics(self._outputs, training)
+class RlLaunch:
+    """One run of the `rl` command."""
+
+    def __init__(self, installation: Installation, base_weights: Path, training: Training) -> None:
+        self._installation = installation
+        self._base_weights = base_weights
+        self._training = training
+        self._outputs = training.scratch / OUTPUT_FOLDER
+        self._logs = training.logs
+        self._metrics = MetricsReader(self._outputs, training)
 
     async def run(self, target: Path, start_seconds: float) -> None:
-        """The runner enforces the time limit, by ending its own process and so the tree."""
+        """Train the job and move its final checkpoint to `target`. prime-rl has `start_seconds` to start.
+
+        The training time limit is not checked here. The job runner enforces it by ending its own process, which also
+        ends prime-rl's process tree.
+
+        Raises JobFault or InfrastructureFault if the cause of a failure is known, and Crash if it is not.
+        """
         training = self._training
-        check_room(self._weights, training.scratch)
-        compile_job(training, self._weights, free_port(PORT_OFFSETS))
-        # The logs go straight to where they are kept, since the runner may be ended at any moment.
-        for folder in (self._logs, self._outputs):
-            folder.mkdir()
-        (self._outputs / "logs").symlink_to(self._logs)
-        shutil.copy(training.scratch / CONFIG, self._logs)
-        environment = {**self._stack.environment, "PYTHONPATH": str(training.scratch)}
+        self._write_files()
+        command: list[str | Path] = [self._installation.bin_folder / "rl", "@", CONFIG_FILE]
+        environment = {**self._installation.environment, "PYTHONPATH": str(training.scratch)}
         with (
-            (self._logs / LAUNCHER).open("wb") as log,
-            ProcessTree([self._stack.bin / "rl", "@", CONFIG], training.scratch, environment, log) as tree,
+            (self._logs / LAUNCHER_LOG).open("wb") as log,
+            ProcessTree(command, training.scratch, environment, log) as tree,
         ):
             with training.loading():
-                await self._until_started(tree, start_seconds)
-            while self._is_running(tree):
-                await asyncio.sleep(_POLL_SECONDS)
+                await self._wait_until_started(tree, start_seconds)
+            await self._wait_until_finished(tree)
         if self._metrics.steps_done < training.settings.steps:
-            done = f"{self._metrics.steps_done} of {training.settings.steps} steps"
-            raise diagnose(self._logs, 0, f"prime-rl ended after {done}, without an error")
-        take_final(self._outputs, training.recipe, target)
+            progress = f"{self._metrics.steps_done} of {training.settings.steps} steps"
+            raise diagnose(self._logs, 0, f"prime-rl ended after {progress}, without an error")
+        move_final_checkpoint(self._outputs, training.recipe, target)
 
-    async def _until_started(self, tree: ProcessTree, seconds: float) -> None:
-        deadline, waiting = time.monotonic() + seconds, dict(_STARTED)
+    def _write_files(self) -> None:
+        """Write the job's package and config, and create the folders that prime-rl writes to."""
+        scratch = self._training.scratch
+        check_space_for_checkpoints(self._base_weights, scratch)
+        compile_job(self._training, self._base_weights, find_free_port(PORT_OFFSETS))
+        self._logs.mkdir()
+        self._outputs.mkdir()
+        # prime-rl logs straight to the folder that is kept, because the runner may be killed before it can copy logs.
+        (self._outputs / "logs").symlink_to(self._logs)
+        shutil.copy(scratch / CONFIG_FILE, self._logs)
+
+    async def _wait_until_started(self, tree: ProcessTree, seconds: float) -> None:
+        """Wait until both the orchestrator and the trainer have logged the start of their loops."""
+        deadline = time.monotonic() + seconds
+        starting = list(_READY_LOG_LINES)
         while True:
-            ended = tree.wait() is not None
-            waiting = {name: line for name, line in waiting.items() if line not in tail(self._logs / name)}
-            if not waiting:
+            status = tree.wait()
+            starting = [component for component in starting if not self._has_started(component)]
+            if not starting:
                 return
-            self._training.read_journal()
-            if ended:
-                raise InfrastructureFault(f"prime-rl did not start: {diagnose(self._logs, tree.wait())}")
+            self._training.read_journal()  # This call raises any fault that the job's environment has reported.
+            if status is not None:
+                raise InfrastructureFault(f"prime-rl did not start: {diagnose(self._logs, status)}")
             if time.monotonic() > deadline:
-                late = " and ".join(name.removesuffix(".log") for name in waiting)
-                raise InfrastructureFault(f"prime-rl's {late} did not start within {seconds:g} s")
+                raise InfrastructureFault(
+                    f"prime-rl's {' and '.join(starting)} did not start within {seconds:g} s. "
+                    "If this machine is only slow, raise inner.start_seconds"
+                )
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _is_running(self, tree: ProcessTree) -> bool:
-        """Report progress, and raise whatever has gone wrong."""
-        status = tree.wait()  # First, so that the files below are complete if it has ended.
-        self._metrics.follow()
-        dropped = self._training.read_journal()
-        if status:
-            raise diagnose(self._logs, status)
-        # prime-rl replaces failed rollouts for ever, which would end as the job's time-out. As it finishes, it
-        # also drops those in flight, at most a batch.
-        if status is None and len(dropped) >= max(_FEWEST_DROPPED, 2 * self._training.settings.batch_size):
-            symptom = f"{len(dropped)} rollouts in a row failed: {dropped[-1]}"
-            if not self._metrics.steps_done:
-                raise InfrastructureFault(symptom)
-            raise diagnose(self._logs, None, symptom)
-        return status is None
+    def _has_started(self, component: str) -> bool:
+        return _READY_LOG_LINES[component] in read_log_tail(self._logs / f"{component}.log")
+
+    async def _wait_until_finished(self, tree: ProcessTree) -> None:
+        """Record each training step until prime-rl exits, and raise as soon as anything goes wrong."""
+        # prime-rl replaces failed rollouts without limit, so a broken run would end as a time-out, which is blamed on
+        # the job. The threshold is above one batch, because a healthy run drops its rollouts in flight as it finishes.
+        abort_threshold = max(_MIN_FAILED_ROLLOUTS_TO_ABORT, 2 * self._training.settings.batch_size)
+        while True:
+            # The status is read first, so that the files read next are complete if prime-rl has exited.
+            status = tree.wait()
+            self._metrics.record_new_steps()
+            rollout_errors = self._training.read_journal()
+            if status == 0:
+                return
+            if status is not None:
+                raise diagnose(self._logs, status)
+            if len(rollout_errors) >= abort_threshold:
+                symptom = f"{len(rollout_errors)} rollouts in a row failed: {rollout_errors[-1]}"
+                if self._metrics.steps_done == 0:
+                    raise InfrastructureFault(symptom)
+                raise diagnose(self._logs, None, symptom)
+            await asyncio.sleep(_POLL_SECONDS)

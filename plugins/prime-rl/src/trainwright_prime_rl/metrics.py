@@ -1,4 +1,7 @@
-"""Follows the two metrics files of a run. The orchestrator's has the rewards, and the trainer's the updates."""
+"""Reads prime-rl's two metrics files while they are being written.
+
+The orchestrator's file has each step's rewards. The trainer's file has each step's optimizer update.
+"""
 
 import json
 from collections.abc import Iterator
@@ -7,54 +10,70 @@ from typing import Any
 
 from trainwright import JobFault, Training
 
-# "effective" leaves out rollouts that ended in an error, which "all" counts as zero.
-_ROLLOUTS = "train/agg/effective/agent"
-_KEPT = {"optim/lr": "learning_rate", "optim/grad_norm": "grad_norm"}
+# prime-rl's "effective" averages leave out rollouts that ended in an error. Its "all" averages count them as zero.
+_EFFECTIVE = "train/agg/effective/agent"
+_RUBRIC_PREFIX = f"{_EFFECTIVE}/metrics/rubric/"
 
 
-class Metrics:
+class MetricsReader:
+    """Passes each step in prime-rl's metrics files on to `Training.record`."""
+
     def __init__(self, outputs: Path, training: Training) -> None:
-        self._sampled, self._updated = outputs / "run_default" / "metrics.jsonl", outputs / "metrics.jsonl"
-        self._training, self._read = training, {self._sampled: 0, self._updated: 0}
-        self._batches: dict[int, dict[str, Any]] = {}
-        self._updates: dict[int, dict[str, Any]] = {}
+        self._training = training
+        self._orchestrator_file = outputs / "run_default" / "metrics.jsonl"
+        self._trainer_file = outputs / "metrics.jsonl"
+        self._bytes_read = {self._orchestrator_file: 0, self._trainer_file: 0}
+        self._batch_by_step: dict[int, dict[str, Any]] = {}
+        self._update_by_step: dict[int, dict[str, Any]] = {}
         self.steps_done = 0
 
-    def follow(self) -> None:
-        """Record each step that both programs have finished. prime-rl counts steps from 1."""
-        self._batches |= {row["step"]: row for row in self._new_rows(self._sampled) if "progress/tokens" in row}
-        self._updates |= {row["step"]: row for row in self._new_rows(self._updated) if "optim/lr" in row}
-        while update := self._updates.get(self.steps_done + 1):
-            # prime-rl leaves out a value that is not finite, and trains on.
+    def record_new_steps(self) -> None:
+        """Record each step that both the orchestrator and the trainer have finished since the last call.
+
+        Raises JobFault if a step's gradient was not finite.
+        """
+        for row in self._new_rows(self._orchestrator_file):
+            if "progress/tokens" in row:
+                self._batch_by_step[row["step"]] = row
+        for row in self._new_rows(self._trainer_file):
+            if "optim/lr" in row:
+                self._update_by_step[row["step"]] = row
+        # prime-rl counts steps from 1.
+        while update := self._update_by_step.get(self.steps_done + 1):
+            # When a value is not finite, prime-rl leaves it out of the row and continues to train.
             if "optim/grad_norm" not in update:
                 raise JobFault(f"training diverged: the gradient of step {update['step']} is not finite")
-            if not (batch := self._batches.pop(update["step"], None)):
+            batch = self._batch_by_step.pop(update["step"], None)
+            if batch is None:
                 return
-            self._record(batch, update)
+            self._record_step(batch, update)
             self.steps_done += 1
 
-    def _record(self, batch: dict[str, Any], update: dict[str, Any]) -> None:
-        prefix, rollouts = f"{_ROLLOUTS}/metrics/rubric/", batch["progress/rollouts"]
+    def _record_step(self, batch: dict[str, Any], update: dict[str, Any]) -> None:
         rubric = {
-            key.removeprefix(prefix).removesuffix("/mean"): value
+            key.removeprefix(_RUBRIC_PREFIX).removesuffix("/mean"): value
             for key, value in batch.items()
-            if key.startswith(prefix) and key.endswith("/mean")
+            if key.startswith(_RUBRIC_PREFIX) and key.endswith("/mean")
         }
+        rollouts = batch["progress/rollouts"]
         dropped = round(batch["train/agg/all/agent/has_error/mean"] * rollouts)
+        tool_errors = round(batch[f"{_EFFECTIVE}/metrics/tool_errors/mean"] * (rollouts - dropped))
         self._training.record(
             self.steps_done,
-            batch[f"{_ROLLOUTS}/reward/mean"],
+            batch[f"{_EFFECTIVE}/reward/mean"],
             rubric,
             batch["progress/tokens"],
-            round(batch[f"{_ROLLOUTS}/metrics/tool_errors/mean"] * (rollouts - dropped)),
+            tool_errors,
             dropped_rollouts=dropped,
-            **{ours: update[theirs] for theirs, ours in _KEPT.items()},
+            learning_rate=update["optim/lr"],
+            grad_norm=update["optim/grad_norm"],
         )
 
     def _new_rows(self, path: Path) -> Iterator[dict[str, Any]]:
+        """Yield the complete lines that have been added to a file since the last call."""
         if path.exists():
             with path.open("rb") as file:
-                file.seek(self._read[path])
+                file.seek(self._bytes_read[path])
                 *whole, unfinished = file.read().split(b"\n")
-                self._read[path] = file.tell() - len(unfinished)
+                self._bytes_read[path] = file.tell() - len(unfinished)
             yield from map(json.loads, whole)

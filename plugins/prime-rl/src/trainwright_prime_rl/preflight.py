@@ -1,4 +1,4 @@
-"""Whether this machine can run the stack. Every failure is the machine's, never a job's."""
+"""Checks that this machine can run prime-rl and vLLM. Every failure here is an InfrastructureFault, never a job's."""
 
 import json
 import os
@@ -12,74 +12,112 @@ from pathlib import Path
 from trainwright import InfrastructureFault, redact
 from trainwright_prime_rl.failures import last_error
 
-OLDEST_DRIVER = 570
-"""The first of CUDA 12.8, for which the stack's torch is built."""
-OLDEST_CAPABILITY = 8.0
-"""FlashAttention and bfloat16 need Ampere."""
+MIN_DRIVER_VERSION = 570
+"""The first NVIDIA driver that supports CUDA 12.8, for which prime-rl's torch is built."""
+MIN_COMPUTE_CAPABILITY = 8.0
+"""FlashAttention and bfloat16 need an Ampere GPU or later."""
 
-_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _CUDA_CHECK = """
 import importlib.metadata, json, torch
 for device in range(torch.cuda.device_count() or 1):
     ones = torch.ones(64, 64, dtype=torch.bfloat16, device=f"cuda:{device}")
-    assert (ones @ ones).float().mean().item() == 64, f"GPU {device} multiplies wrongly"
+    assert (ones @ ones).float().mean().item() == 64, f"GPU {device} gave a wrong matrix product"
 print(json.dumps({name: importlib.metadata.version(name) for name in ("vllm", "torch")}))
 """
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU as nvidia-smi lists it."""
+
     index: str
     uuid: str
     name: str
     driver: str
-    capability: str
+    compute_capability: str
 
-    def answers_to(self, name: str) -> bool:
-        return name == self.index or (name.startswith("GPU-") and self.uuid.startswith(name))
+    def matches(self, device_id: str) -> bool:
+        """Return whether an entry of CUDA_VISIBLE_DEVICES, which is an index or the start of a UUID, names this GPU."""
+        return device_id == self.index or (device_id.startswith("GPU-") and self.uuid.startswith(device_id))
 
 
 def choose_gpus(count: int) -> list[Gpu]:
-    """The first of those that CUDA_VISIBLE_DEVICES leaves visible."""
+    """Return the first `count` GPUs that CUDA_VISIBLE_DEVICES allows.
+
+    Raises InfrastructureFault on an unsupported platform, or if the GPUs are too few or too old.
+    """
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        raise InfrastructureFault("prime-rl and vLLM need Linux on x86-64; the torch trainer runs elsewhere")
+        raise InfrastructureFault(
+            "prime-rl and vLLM need Linux on x86-64. On this machine, use the torch trainer and evaluator"
+        )
+    visible = _visible_gpus()
+    if len(visible) < count:
+        requirement = "prime-rl needs 2 GPUs, one to sample and one to train" if count > 1 else "vLLM needs a GPU"
+        raise InfrastructureFault(
+            f"{requirement}; visible here: {len(visible)}. Check nvidia-smi and CUDA_VISIBLE_DEVICES"
+        )
+    chosen = visible[:count]
+    for gpu in chosen:
+        _check_recent_enough(gpu)
+    return chosen
+
+
+def _visible_gpus() -> list[Gpu]:
     query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version,compute_cap", "--format=csv,noheader"]
-    listing = output_of(query, "prime-rl and vLLM need NVIDIA GPUs, and none answers here")
-    gpus = [Gpu(*map(str.strip, line.split(","))) for line in listing.splitlines() if line.count(",") == 4]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        gpus = [gpu for name in visible.split(",") for gpu in gpus if gpu.answers_to(name.strip())]
-    if len(gpus) < count:
-        purpose = "prime-rl needs 2 GPUs, one to sample and one to train" if count > 1 else "vLLM needs a GPU"
-        raise InfrastructureFault(f"{purpose}; visible here: {len(gpus)}")
-    for gpu in gpus[:count]:
-        if int(gpu.driver.partition(".")[0]) < OLDEST_DRIVER:
-            raise InfrastructureFault(f"the NVIDIA driver is {gpu.driver}; the stack needs {OLDEST_DRIVER} or later")
-        if gpu.capability[:1].isdigit() and float(gpu.capability) < OLDEST_CAPABILITY:
-            raise InfrastructureFault(f"the {gpu.name} is too old: the stack needs Ampere or later")
-    return gpus[:count]
+    listing = _run_check(query, "prime-rl and vLLM need NVIDIA GPUs, and nvidia-smi could not list any")
+    gpus = []
+    for line in listing.splitlines():
+        fields = [field.strip() for field in line.split(",")]
+        if len(fields) == 5:
+            gpus.append(Gpu(*fields))
+    device_ids = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if device_ids is None:
+        return gpus
+    return [gpu for device_id in device_ids.split(",") for gpu in gpus if gpu.matches(device_id.strip())]
 
 
-def check_disk(path: Path, needed_gb: float, purpose: str) -> None:
-    present = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
-    if (free := shutil.disk_usage(present).free / 1e9) < needed_gb:
-        raise InfrastructureFault(f"{purpose} needs {needed_gb:.0f} GB of disk, and {present} has {free:.1f} GB free")
+def _check_recent_enough(gpu: Gpu) -> None:
+    major_version = int(gpu.driver.partition(".")[0])
+    if major_version < MIN_DRIVER_VERSION:
+        raise InfrastructureFault(
+            f"the NVIDIA driver is {gpu.driver}, which is too old for prime-rl and vLLM. "
+            f"Install version {MIN_DRIVER_VERSION} or later"
+        )
+    capability_is_known = gpu.compute_capability[:1].isdigit()
+    if capability_is_known and float(gpu.compute_capability) < MIN_COMPUTE_CAPABILITY:
+        raise InfrastructureFault(f"the {gpu.name} is too old: prime-rl and vLLM need an Ampere GPU or later")
+
+
+def check_disk_space(path: Path, needed_gb: float, purpose: str) -> None:
+    """Raise InfrastructureFault unless `needed_gb` is free at `path`, which does not have to exist yet."""
+    path = path.absolute()
+    existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    free_gb = shutil.disk_usage(existing).free / 1e9
+    if free_gb < needed_gb:
+        raise InfrastructureFault(
+            f"{purpose} needs {needed_gb:.0f} GB of disk, and {existing} has {free_gb:.1f} GB free. "
+            "Free some space there, or use another disk"
+        )
 
 
 def check_cuda(python: Path, environment: Mapping[str, str]) -> dict[str, str]:
-    """Multiply on each GPU with the stack's own torch. Returns the versions of its libraries."""
-    printed = output_of([python, "-P", "-c", _CUDA_CHECK], "a CUDA operation failed", environment)
+    """Multiply two matrices on each GPU with the torch of `python`, and return its vLLM and torch versions."""
+    printed = _run_check([python, "-P", "-c", _CUDA_CHECK], "a CUDA operation failed", environment)
     return dict(json.loads(printed.splitlines()[-1]))
 
 
-def output_of(command: Sequence[str | Path], failure: str, environment: Mapping[str, str] | None = None) -> str:
+def _run_check(command: Sequence[str | Path], failure: str, environment: Mapping[str, str] | None = None) -> str:
+    """Run a command and return its output. If it fails, raise an InfrastructureFault that begins with `failure`."""
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", env=environment, timeout=_SECONDS
+        result = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", env=environment, timeout=_TIMEOUT_SECONDS
         )
     except OSError as error:
         raise InfrastructureFault(f"{failure}: {command[0]}: {error.strerror}") from error
     except subprocess.TimeoutExpired:
-        raise InfrastructureFault(f"{failure}: {command[0]} hung for {_SECONDS} s") from None
-    if done.returncode:
-        raise InfrastructureFault(f"{failure}: {redact(last_error(done.stderr or done.stdout) or 'no message')}")
-    return done.stdout
+        raise InfrastructureFault(f"{failure}: {command[0]} hung for {_TIMEOUT_SECONDS} s") from None
+    if result.returncode != 0:
+        cause = last_error(result.stderr or result.stdout) or "no message"
+        raise InfrastructureFault(f"{failure}: {redact(cause)}")
+    return result.stdout

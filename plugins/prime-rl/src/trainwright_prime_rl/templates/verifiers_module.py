@@ -1,4 +1,7 @@
-"""A Trainwright job as a verifiers v1 environment. The job's own code is imported only in the sandbox."""
+"""A Trainwright job as a verifiers v1 environment. The job's own code is imported only in the sandbox.
+
+What verifiers calls a task is one item for the model that is being trained.
+"""
 
 import atexit
 import itertools
@@ -21,11 +24,14 @@ atexit.register(JOB.close)
 
 class JobData(vf.TaskData):
     item: str
-    """The task as JSON text, since verifiers' wire format cannot hold every number that JSON can."""
+    """The item as JSON text, because verifiers' wire format cannot hold every number that JSON can."""
 
 
 class JobTask(vf.Task[JobData]):
-    """The harness has already run the rubric, which needs the task as the tools left it."""
+    """Reports the scores that `JobHarness` stored in the trace.
+
+    The harness runs the rubric itself, because the rubric must see any changes that the tools made to the item.
+    """
 
     @vf.reward
     async def rubric(self, trace: vf.Trace) -> dict[str, float]:
@@ -39,15 +45,18 @@ class JobTask(vf.Task[JobData]):
 
 class JobTaskset(vf.Taskset[JobTask, vf.TasksetConfig]):
     INFINITE = True
-    """prime-rl shuffles a finite taskset, which would undo a curriculum."""
+    """The taskset is endless, because prime-rl shuffles a finite taskset, which would undo a curriculum."""
 
     def load(self) -> Iterator[JobTask]:
         for index in itertools.count():
-            task = JOB.task(index)
-            yield JobTask(JobData(idx=index, prompt=task["prompt"], item=json.dumps(task)), self.config.task)
+            item = JOB.task(index)
+            data = JobData(idx=index, prompt=item["prompt"], item=json.dumps(item))
+            yield JobTask(data, self.config.task)
 
 
 class JobHarness(vf.Harness[vf.HarnessConfig]):
+    """Plays and scores one rollout with Trainwright's rollout loop."""
+
     APPENDS_SYSTEM_PROMPT = True
     EXECUTES_CODE = False
     NEEDS_CONTAINER = False
@@ -64,7 +73,7 @@ class JobHarness(vf.Harness[vf.HarnessConfig]):
     ) -> vf.ProgramResult:
         headers = {"Authorization": f"Bearer {secret}"}
         async with aiohttp.ClientSession(headers=headers, timeout=aiohttp.ClientTimeout(total=None)) as session:
-            scored = await JOB.play(json.loads(data.item), Intercepted(session, endpoint, ctx))
+            scored = await JOB.play(json.loads(data.item), EndpointPolicy(session, endpoint, ctx))
         rollout = scored.rollout
         trace.info.update(
             scores=dict(scored.scores), tool_errors=len(scored.raised), answer=rollout.answer, stop=rollout.stop_reason
@@ -72,16 +81,19 @@ class JobHarness(vf.Harness[vf.HarnessConfig]):
         return vf.ProgramResult(exit_code=0, stdout="", stderr="")
 
 
-class Intercepted:
-    """The model, behind the endpoint at which verifiers records each turn."""
+class EndpointPolicy:
+    """Samples from the model through the chat endpoint at which verifiers records each turn."""
 
     def __init__(self, session: aiohttp.ClientSession, endpoint: str, ctx: vf.ModelContext) -> None:
-        self._session, self._url, self._model = session, f"{endpoint}/chat/completions", ctx.model
+        self._session = session
+        self._url = f"{endpoint}/chat/completions"
+        self._model = ctx.model
         self._max_tokens = ctx.sampling.max_tokens or JOB.sampling["max_tokens"]
         self._history: list[Message] = []
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
-        # Replies go back exactly as they came. Otherwise verifiers would not know them, and tokenise them again.
+        # The history keeps the model's replies exactly as the endpoint sent them. If a reply were changed, verifiers
+        # would not recognise it and would tokenise it again.
         self._history += messages[len(self._history) :]
         request: dict[str, Any] = {"model": self._model, "messages": self._history, **JOB.sampling}
         if tools:
@@ -94,12 +106,16 @@ class Intercepted:
             raise RuntimeError(f"the model's endpoint answered {response.status}: {text[:300]}")
         reply = json.loads(text)
         choice = reply["choices"][0]
-        self._history.append(message := choice["message"])
+        message = choice["message"]
+        self._history.append(message)
+        content = message.get("content") or ""
         calls = tuple(
             parse_call(call["function"]["name"], call["function"]["arguments"], call["id"])
             for call in message.get("tool_calls") or ()
         )
         if choice["finish_reason"] != "length":
-            return Turn(message.get("content") or "", calls)
-        sampled = (reply.get("usage") or {}).get("completion_tokens", self._max_tokens)
-        return Turn(message.get("content") or "", calls, "context" if sampled < self._max_tokens else "length")
+            return Turn(content, calls)
+        # A reply that was cut off before the token limit must have filled the context.
+        usage = reply.get("usage") or {}
+        sampled_tokens = usage.get("completion_tokens", self._max_tokens)
+        return Turn(content, calls, "context" if sampled_tokens < self._max_tokens else "length")

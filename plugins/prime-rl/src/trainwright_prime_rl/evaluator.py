@@ -1,0 +1,53 @@
+"""The evaluator `vllm`.
+
+Every command imports this module to register the plugin, so each method imports the heavier modules that it needs.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from trainwright import Evaluator, Limits, Model, Serving, download_model
+from trainwright_prime_rl.config import VllmConfig
+
+
+class VllmEvaluator(Evaluator):
+    """Scores a model on one GPU, with a vLLM server that is started for each evaluation."""
+
+    name = "vllm"
+    Config = VllmConfig
+
+    def identity(self) -> dict[str, Any]:
+        """Return the name and version, and the batching settings if they can change a reply."""
+        identity = {"name": self.name, "version": self.version}
+        # With batch-invariant kernels, a reply does not depend on what else is being served.
+        if not self.config.batch_invariant:
+            identity |= self.config.model_dump(exclude={"start_seconds"})
+        return identity
+
+    def set_up(self) -> str:
+        """Install prime-rl, which includes vLLM, if it is missing. Test it on one GPU and describe it in one line.
+
+        Raises InfrastructureFault if this machine cannot run vLLM.
+        """
+        from trainwright_prime_rl.installation import prepare_installation
+
+        return prepare_installation(gpu_count=1).describe()
+
+    @contextlib.asynccontextmanager
+    async def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AsyncIterator[Serving]:
+        """Serve a model until the `async with` block ends.
+
+        `adapter` holds a PEFT adapter or a whole trained model. If it is None, the base model is served.
+        Raises InfrastructureFault if the adapter does not fit the model, or if the server fails.
+        """
+        from trainwright_prime_rl.completions import policy_factory
+        from trainwright_prime_rl.installation import prepare_installation
+        from trainwright_prime_rl.vllm_server import run_vllm_server
+
+        installation = prepare_installation(gpu_count=1)
+        base_weights = download_model(model)
+        async with run_vllm_server(installation, base_weights, adapter, limits, self.config) as (client, served_name):
+            new_policy = policy_factory(client, served_name, base_weights, limits)
+            yield Serving(new_policy, self.config.concurrency, installation.hardware)

@@ -1,0 +1,70 @@
+"""The inner trainer `prime-rl`.
+
+Every command imports this module to register the plugin, so each method imports the heavier modules that it needs.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from trainwright import InfrastructureFault, InnerTrainer, Model, Recipe, Training, download_model
+from trainwright_prime_rl.config import Startup
+
+_SUPPORTED_OPTIONS = {
+    "trainer.optim": ("type", "lr", "weight_decay", "max_norm", "betas1", "betas2", "mu", "momentum", "nesterov"),
+    "trainer.scheduler": ("type", "warmup_steps", "decay_steps", "min_lr"),
+    "trainer.loss": ("type", "adv_tau", "kl_tau", "dppo_mask_low", "dppo_mask_high", "ipo_threshold"),
+    "trainer.model": ("lora", "lora.rank", "lora.alpha"),
+    "orchestrator.algo": ("type",),
+    "orchestrator.train.sampling": ("temperature", "max_completion_tokens"),
+}
+
+
+class PrimeRlTrainer(InnerTrainer):
+    """Trains a job with prime-rl's `rl` command, on one GPU for sampling and one for training."""
+
+    name = "prime-rl"
+    Config = Startup
+    honours = {f"{table}.{key}": None for table, keys in _SUPPORTED_OPTIONS.items() for key in keys}
+    ceilings = {"max_temperature": 2.0, "max_lora_rank": 512}
+    gpus = 2
+
+    def identity(self) -> dict[str, Any]:
+        """Return only the name and version, because `start_seconds` cannot change a result."""
+        return {"name": self.name, "version": self.version}
+
+    def set_up(self) -> str:
+        """Install prime-rl if it is missing, test it on the GPUs, and return a one-line description of it.
+
+        Raises InfrastructureFault if this machine cannot run prime-rl.
+        """
+        from trainwright_prime_rl.installation import prepare_installation
+
+        return prepare_installation(self.gpus).describe()
+
+    def prepare(self, model: Model) -> None:
+        """Set up prime-rl and download the base model.
+
+        Raises InfrastructureFault if the machine is unsuitable, or if prime-rl cannot render the model's dialect.
+        """
+        from trainwright_prime_rl.checkpoints import read_json
+        from trainwright_prime_rl.installation import prepare_installation
+
+        self._installation = prepare_installation(self.gpus)
+        self._base_weights = download_model(model)
+        if model.dialect == "native" and read_json(self._base_weights / "config.json").get("model_type") != "qwen3":
+            raise InfrastructureFault(
+                f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {model.name}'
+            )
+
+    async def train(self, training: Training, adapter: Path) -> None:
+        """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there."""
+        from trainwright_prime_rl.launch import RlLaunch
+
+        launch = RlLaunch(self._installation, self._base_weights, training)
+        await launch.run(adapter, self.config.start_seconds)
+
+    def export(self, recipe: Recipe, folder: Path) -> None:
+        """Write the job to `folder` as a verifiers package with an `rl.toml`, which runs without Trainwright."""
+        from trainwright_prime_rl.job_package import export_job
+
+        export_job(recipe, folder)
