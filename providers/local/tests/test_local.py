@@ -1,10 +1,11 @@
-"""GPUs are listed by a stand-in nvidia-smi. The jobs are real processes."""
+"""These tests use a fake NVML to list GPUs. The jobs run in real processes."""
 
 import asyncio
-import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+import pynvml
 import pytest
 
 from lab import TASK, alive, wait_until
@@ -12,6 +13,7 @@ from stand_ins import SUBMIT, Script, Trainer
 from trainwright import testing
 from trainwright_local import LocalProvider
 from trainwright_local.devices import gpu_slots
+from trainwright_local.locks import is_locked, try_lock
 
 
 class TestConformance(testing.ProviderSuite):
@@ -19,23 +21,36 @@ class TestConformance(testing.ProviderSuite):
 
 
 @pytest.fixture
-def two_gpus(folder, monkeypatch):
-    (program := folder / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-aaa, 23028'\necho '1, GPU-bbb, 8192'\n")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+def two_gpus(monkeypatch):
+    """Make NVML report two GPUs. The dict maps each UUID to its memory in MiB, or to None if that is not reported."""
+    gpus = {"GPU-aaa": 23028, "GPU-bbb": 8192}
+
+    def memory_info(uuid):
+        if gpus[uuid] is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return pynvml.c_nvmlMemory_t(total=gpus[uuid] * 2**20)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: len(gpus))
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda index: list(gpus)[index])
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetUUID", lambda uuid: uuid)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetMemoryInfo", memory_info)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return gpus
 
 
 async def devices_in_use(lab, expected):
-    """Start three jobs from two engines, and see which train together."""
+    """Start three jobs from two engines, and return CUDA_VISIBLE_DEVICES of each job that trains at the same time."""
     lab.hold("train")
     async with lab.engine() as first, lab.engine() as second:
+        engines = (first, second, first)
         episodes = asyncio.gather(
-            *(e.run_episode(e.task(), Script(SUBMIT), n) for n, e in enumerate((first, second, first)))
+            *(engine.run_episode(engine.task(), Script(SUBMIT), seed) for seed, engine in enumerate(engines))
         )
         while len(lab.arrivals("train")) < expected:
             await asyncio.sleep(0.02)
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(1.5)  # This gives a job that should be waiting the time to start by mistake.
         devices = [psutil.Process(pid).environ().get("CUDA_VISIBLE_DEVICES") for pid in lab.arrivals("train")]
         lab.release("train")
         assert [episode.status for episode in await episodes] == ["completed"] * 3
@@ -46,7 +61,7 @@ async def test_each_gpu_runs_one_job(lab, two_gpus):
     assert await devices_in_use(lab, 2) == ["GPU-aaa", "GPU-bbb"]
 
 
-async def test_a_gpu_with_too_little_memory_is_passed_over(lab, two_gpus):
+async def test_a_gpu_with_too_little_memory_is_skipped(lab, two_gpus):
     (lab.folder / "task.toml").write_text(TASK + "[limits]\ngpu_memory_gb = 24\n")
     assert await devices_in_use(lab, 1) == ["GPU-aaa"]
 
@@ -59,7 +74,8 @@ async def test_without_a_gpu_one_job_runs_at_a_time(lab, monkeypatch):
 async def test_a_task_that_fits_no_gpu_is_not_the_agents_fault(lab, two_gpus):
     (lab.folder / "task.toml").write_text(TASK + "[limits]\ngpu_memory_gb = 80\n")
     episode = await lab.episode(Script(SUBMIT))
-    assert (episode.status, "needs a GPU with 80 GB" in episode.error) == ("infra_failed", True)
+    assert episode.status == "infra_failed"
+    assert "needs a GPU with 80 GB" in episode.error
 
 
 async def test_a_trainer_that_takes_two_gpus_gets_both_and_runs_alone(lab, two_gpus, monkeypatch):
@@ -80,13 +96,50 @@ def test_cuda_visible_devices_is_respected(two_gpus, monkeypatch, visible, names
     assert [slot.gpu for slot in gpu_slots()] == names
 
 
+def test_a_gpu_that_does_not_report_its_memory_accepts_any_job(two_gpus):
+    two_gpus["GPU-bbb"] = None
+    assert [slot.fits(80) for slot in gpu_slots()] == [False, True]
+
+
+@pytest.mark.parametrize("function", ["nvmlInit", "nvmlDeviceGetHandleByIndex"])
+def test_a_broken_driver_means_no_gpus(two_gpus, monkeypatch, function):
+    def fail(*arguments):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+
+    monkeypatch.setattr(pynvml, function, fail)
+    assert gpu_slots() == []
+
+
+def test_locks_outlive_a_killed_controller_and_die_with_a_killed_runner(lab):
+    lab.hold("train")
+    controller = lab.spawn("run")
+    runner = psutil.Process(*wait_until(lambda: lab.arrivals("train")))
+    folder = lab.home / "providers/local"
+    locks = [*folder.glob("*/lock"), *folder.glob("cpu*.lock"), *folder.glob("GPU-*.lock")]
+
+    def held_locks():
+        return [path for path in locks if is_locked(path, folder / "probe.lock")]
+
+    controller.kill()
+    controller.wait()
+    assert len(held_locks()) == 2, "the runner must hold the job's lock and one slot's lock"
+    runner.kill()
+    wait_until(lambda: not held_locks(), seconds=30)
+
+
+def test_concurrent_checks_do_not_mistake_each_other_for_a_running_job(folder):
+    try_lock(folder / "lock").close()
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(lambda _: is_locked(folder / "lock", folder / "probe.lock"), range(2000)))
+
+
 @pytest.fixture
 def warm(monkeypatch):
     monkeypatch.setenv("STAND_IN_WARM", "1")
 
 
-async def runners(lab, count, *overrides):
-    """The process that trained each of these jobs, once all have gone."""
+async def runner_pids(lab, count, *overrides):
+    """Run `count` jobs, wait for their runners to exit, and return the pid that trained each job."""
     async with lab.engine(*overrides) as engine:
         episodes = [await engine.run_episode(engine.task(), Script(SUBMIT), seed) for seed in range(count)]
     for episode in episodes:
@@ -95,27 +148,28 @@ async def runners(lab, count, *overrides):
     return lab.arrivals("train")
 
 
-async def test_a_runner_goes_on_to_the_next_job_unless_its_last_one_failed(lab, warm):
+async def test_a_runner_is_reused_unless_its_last_job_failed(lab, warm):
     lab.fail("train", "none", "nan")
-    first, second, third, fourth = await runners(lab, 4)
-    assert lab.arrivals("baseline") == [first] and first == second != third == fourth
+    first, second, third, fourth = await runner_pids(lab, 4)
+    assert lab.arrivals("baseline") == [first]
+    assert first == second != third == fourth
 
 
-async def test_a_runner_is_kept_only_for_plugins_that_allow_it(lab):
-    assert len(set(await runners(lab, 2))) == 2
+async def test_a_runner_is_reused_only_for_plugins_that_allow_it(lab):
+    assert len(set(await runner_pids(lab, 2))) == 2
 
 
-async def test_keeping_it_can_be_switched_off(lab, warm):
-    assert len(set(await runners(lab, 2, "provider.warm=false"))) == 2
+async def test_reusing_runners_can_be_switched_off(lab, warm):
+    assert len(set(await runner_pids(lab, 2, "provider.warm=false"))) == 2
 
 
 async def test_a_runner_that_died_while_idle_costs_no_attempt(lab, warm):
     async with lab.engine() as engine:
         await engine.baselines(engine.task())
-        (idle := psutil.Process(*lab.arrivals("baseline"))).kill()
+        idle = psutil.Process(*lab.arrivals("baseline"))
+        idle.kill()
         wait_until(lambda: not alive(idle))
         episode = await engine.run_episode(engine.task(), Script(SUBMIT), 0)
-        assert (episode.status, [entry["kind"] for entry in engine.home.ledger.entries()].count("job")) == (
-            "completed",
-            1,
-        )
+        ledger_kinds = [entry["kind"] for entry in engine.home.ledger.entries()]
+        assert episode.status == "completed"
+        assert ledger_kinds.count("job") == 1

@@ -1,4 +1,4 @@
-"""A runner's process."""
+"""The entry point of a runner process. Its argument is the descriptor of the socket on which jobs arrive."""
 
 import sys
 

@@ -1,39 +1,60 @@
-"""This machine's NVIDIA GPUs, found without importing torch."""
+"""Finds this machine's NVIDIA GPUs through NVML, without importing torch."""
 
 import os
-import subprocess
 from dataclasses import dataclass
 
-# A card sold as 24 GB reports 22.5 to 24 GiB.
-_REPORTED_SHARE = 0.92
+# A card that is sold as 24 GB reports 22.5 to 24 GiB.
+_MIN_REPORTED_MEMORY_SHARE = 0.92
 
 
 @dataclass(frozen=True)
 class Slot:
-    """A place for one job at a time."""
+    """A GPU or a share of the CPU, which runs one job at a time."""
 
     name: str
     gpu: str | None = None
+    """The GPU's UUID, or None for a CPU slot."""
     memory_gib: float | None = None
+    """The GPU's total memory, or None if it is unknown. A slot with unknown memory accepts every job."""
 
     def fits(self, needed_gb: float) -> bool:
-        return self.memory_gib is None or self.memory_gib >= needed_gb * _REPORTED_SHARE
+        return self.memory_gib is None or self.memory_gib >= needed_gb * _MIN_REPORTED_MEMORY_SHARE
 
 
 def gpu_slots() -> list[Slot]:
-    """One for each GPU that CUDA_VISIBLE_DEVICES leaves visible."""
-    command = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    """Return a slot for each GPU that CUDA_VISIBLE_DEVICES leaves visible, or none without a working NVIDIA driver."""
+    return [slot for index, slot in enumerate(_list_gpus()) if _is_visible(index, uuid=slot.name)]
+
+
+def _list_gpus() -> list[Slot]:
+    # Every command loads this plugin, but few of them need NVML.
+    import pynvml  # type: ignore[import-untyped]
+
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
         return []
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    wanted = [part.strip() for part in (visible or "").split(",") if part.strip()]
-    slots = []
-    for line in listing.strip().splitlines():
-        index, uuid, memory = (part.strip() for part in line.split(","))
-        if visible is None or any(
-            name == index or (name.startswith("GPU-") and uuid.startswith(name)) for name in wanted
-        ):
-            slots.append(Slot(uuid, uuid, int(memory) / 1024 if memory.isdigit() else None))
-    return slots
+    try:
+        slots = []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            device = pynvml.nvmlDeviceGetHandleByIndex(index)
+            uuid = pynvml.nvmlDeviceGetUUID(device)
+            try:
+                memory_gib = pynvml.nvmlDeviceGetMemoryInfo(device).total / 2**30
+            except pynvml.NVMLError:  # Some GPUs do not report it, such as those that share the host's memory.
+                memory_gib = None
+            slots.append(Slot(name=uuid, gpu=uuid, memory_gib=memory_gib))
+        return slots
+    except pynvml.NVMLError:
+        return []
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _is_visible(index: int, uuid: str) -> bool:
+    """Return whether CUDA_VISIBLE_DEVICES is unset, or names this GPU by its index or by the start of its UUID."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if setting is None:
+        return True
+    names = [name.strip() for name in setting.split(",")]
+    return any(name == str(index) or (name.startswith("GPU-") and uuid.startswith(name)) for name in names)

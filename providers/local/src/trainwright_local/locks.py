@@ -1,27 +1,38 @@
-"""File locks that a job's process inherits. The kernel frees them however it ends."""
+"""File locks that can be handed to a runner process.
 
-import fcntl
+A lock belongs to an open file. The kernel releases it when the last process closes that file or dies, even by SIGKILL.
+`filelock.FileLock` would not do, because releasing it in the controller would also release the runner's lock.
+"""
+
 from pathlib import Path
 from typing import IO
 
+from filelock import FileLock, lock_descriptor, unlock_descriptor
+
+_PROBE_POLL_SECONDS = 0.001
+
 
 def try_lock(path: Path) -> IO[bytes] | None:
-    """The open file, now locked, or None if another process holds it."""
+    """Open and lock a file, and return it. Return None if it is already locked."""
     file = path.open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+    if lock_descriptor(file.fileno(), blocking=False):
+        return file
+    file.close()
+    return None
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path, probe_lock: Path) -> bool:
+    """Return whether some process holds the lock on `path`.
+
+    The only way to find out is to take the lock for a moment. Callers take turns through `probe_lock`, so that one
+    caller does not mistake another for a running job.
+    """
     try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
+        file = path.open("r+b")
     except FileNotFoundError:
-        pass
-    return False
+        return False
+    with file, FileLock(probe_lock, poll_interval=_PROBE_POLL_SECONDS):
+        if not lock_descriptor(file.fileno(), blocking=False):
+            return True
+        unlock_descriptor(file.fileno())
+        return False

@@ -1,0 +1,175 @@
+"""Assigns jobs to free slots, and starts, polls and cancels their runner processes."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shutil
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from pydantic import Field
+
+from trainwright import Bundle, Handle, InfrastructureFault, JobFolder, Progress, Provider, Result, Table
+from trainwright_local.devices import Slot, gpu_slots
+from trainwright_local.locks import is_locked, try_lock
+from trainwright_local.runner import Runner
+
+_POLL_SECONDS = 0.05
+_MAX_POLLS_AFTER_KILL = 200
+_INTERRUPTED_EXIT_CODES = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+"""The exit codes of a runner that a person or the system stopped, which is not the job's fault."""
+
+
+class LocalProvider(Provider):
+    """Runs jobs in subprocesses.
+
+    If the controller is killed, its job keeps running, and the result waits on disk for the next controller.
+    """
+
+    name = "local"
+
+    class Config(Table):
+        cpu_jobs: int = Field(default=1, ge=1, le=256)
+        """How many jobs run at once on a machine without an NVIDIA GPU."""
+        warm: bool = True
+        """Whether to reuse a runner process, and the models that it has loaded, for the next job."""
+
+    def __init__(self, config: Table | None, folder: Path) -> None:
+        super().__init__(config, folder)
+        self._runners_by_job: dict[str, Runner] = {}
+        self._runners_by_slots: dict[tuple[Slot, ...], Runner] = {}
+
+    @functools.cached_property
+    def _slots(self) -> list[Slot]:
+        return gpu_slots() or [Slot(f"cpu{number}") for number in range(self.config.cpu_jobs)]
+
+    def capacity(self) -> int:
+        return len(self._slots)
+
+    async def start(self, bundle: Bundle, key: str) -> Handle:
+        """Wait for free slots and start the job, unless it is already running or finished.
+
+        Raises InfrastructureFault if this machine has too few GPUs with enough memory.
+        """
+        needed_gb = bundle.task.limits.gpu_memory_gb
+        count = bundle.gpus if self._slots[0].gpu else 1
+        suitable = [slot for slot in self._slots if slot.fits(needed_gb)]
+        if len(suitable) < count:
+            wanted = "a GPU" if count == 1 else f"{count} GPUs"
+            if needed_gb:
+                wanted += f" with {needed_gb:g} GB"
+            raise InfrastructureFault(
+                f"{bundle.task.name} needs {wanted}, and this machine has {len(suitable)}: "
+                "check CUDA_VISIBLE_DEVICES, or choose another provider"
+            )
+        job = self._job_folder(key)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        while not self._is_running(job) and not job.result.exists():
+            if self._try_start(bundle, key, suitable, count):
+                break
+            await asyncio.sleep(_POLL_SECONDS)
+        return {"key": key}
+
+    async def poll(self, handle: Handle) -> Progress | None:
+        job = self._job_folder(handle["key"])
+        return job.read_progress() if self._is_running(job) else None
+
+    async def collect(self, handle: Handle, folder: Path) -> Result:
+        job = self._job_folder(handle["key"])
+        result = job.collect(folder)
+        (job.path / "collected").touch()
+        runner = self._runners_by_job.get(handle["key"])
+        if runner and not job.result.exists():
+            exit_code = runner.process.wait()
+            if exit_code in _INTERRUPTED_EXIT_CODES:
+                raise InfrastructureFault(f"the job's process was ended by {signal.Signals(-exit_code).name}")
+        return result
+
+    async def cancel(self, handle: Handle) -> None:
+        job = self._job_folder(handle["key"])
+        if self._is_running(job):  # Otherwise the recorded pid may belong to another process by now.
+            await self._kill(job)
+        if runner := self._runners_by_job.pop(handle["key"], None):
+            runner.process.poll()  # This reaps the process if it has exited.
+        # Finished training is kept until it is collected, so that the same job can resume from it.
+        has_finished_training = job.trained.exists() or job.result.exists()
+        if (job.path / "collected").exists() or not has_finished_training:
+            shutil.rmtree(job.path, ignore_errors=True)
+
+    async def recover(self) -> Mapping[str, Handle]:
+        return {path.name: {"key": path.name} for path in self.folder.glob("*") if path.is_dir()}
+
+    async def close(self) -> None:
+        self._close_runners(self._slots)
+
+    def _try_start(self, bundle: Bundle, key: str, slots: Sequence[Slot], count: int) -> bool:
+        """Start the job if `count` of these slots are free, and return whether it started.
+
+        A job takes all of its slots or none, so two jobs never each hold a slot that the other is waiting for.
+        """
+        with contextlib.ExitStack() as stack:
+            slot_locks: dict[Slot, IO[bytes]] = {}
+            for slot in slots:
+                if lock := try_lock(self.folder / f"{slot.name}.lock"):
+                    slot_locks[slot] = stack.enter_context(lock)
+                if len(slot_locks) == count:
+                    return self._launch(bundle, key, slot_locks)
+        return False
+
+    def _launch(self, bundle: Bundle, key: str, slot_locks: Mapping[Slot, IO[bytes]]) -> bool:
+        """Hand the job and its locks to a runner. Return False if another process holds the job's lock."""
+        job = self._job_folder(key)
+        job.path.mkdir(exist_ok=True)
+        self._runners_by_job.pop(key, None)
+        job_lock = try_lock(job.path / "lock")
+        if job_lock is None:
+            return False
+        slots = tuple(slot_locks)
+        locks = [*slot_locks.values(), job_lock]
+        with job_lock:
+            job.prepare(bundle)
+            with job.log.open("ab") as log:
+                runner = self._runners_by_slots.get(slots)
+                if runner is None or not runner.send_job(job.path, log, locks):
+                    self._close_runners(slots)
+                    runner = Runner(self._runner_environment(slots), log)
+                    self._runners_by_slots[slots] = runner
+                    runner.send_job(job.path, log, locks)
+            self._runners_by_job[key] = runner
+            (job.path / "pid").write_text(str(runner.process.pid))
+        if not self.config.warm:
+            self._close_runners(slots)
+        return True
+
+    def _runner_environment(self, slots: Sequence[Slot]) -> dict[str, str]:
+        environment = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", **os.environ}
+        if gpus := [slot.gpu for slot in slots if slot.gpu]:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        elif len(self._slots) > 1:
+            threads_per_job = max(1, (os.cpu_count() or 1) // len(self._slots))
+            environment.setdefault("OMP_NUM_THREADS", str(threads_per_job))
+        return environment
+
+    def _close_runners(self, slots: Sequence[Slot]) -> None:
+        """Close every runner that uses any of these slots."""
+        for runner_slots in list(self._runners_by_slots):
+            if set(runner_slots) & set(slots):
+                self._runners_by_slots.pop(runner_slots).close()
+
+    async def _kill(self, job: JobFolder) -> None:
+        """Kill the job's process group, and wait a limited time for its lock to be released."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(int((job.path / "pid").read_text()), signal.SIGKILL)
+        for _ in range(_MAX_POLLS_AFTER_KILL):
+            if not self._is_running(job):
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _is_running(self, job: JobFolder) -> bool:
+        return is_locked(job.path / "lock", probe_lock=self.folder / "probe.lock")
+
+    def _job_folder(self, key: str) -> JobFolder:
+        return JobFolder(self.folder / key)
