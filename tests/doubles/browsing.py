@@ -1,4 +1,4 @@
-"""`trainwright view` in a process of its own, and a headless browser that may ask for nothing else."""
+"""Runs `trainwright view` in a subprocess, and a headless browser that cannot reach any other host."""
 
 import contextlib
 import re
@@ -8,13 +8,20 @@ import sys
 
 from playwright.sync_api import sync_playwright
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-_OWN = re.compile(r"http://127\.0\.0\.1:|file:|data:")
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+_CHROMIUM_FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_LOCAL_URL = re.compile(r"http://127\.0\.0\.1:|file:|data:")
 
 
 @contextlib.contextmanager
-def viewing(home):
+def running_viewer(home):
+    """Serve a home, and yield the viewer's URL."""
     command = [sys.executable, "-m", "trainwright", "view", "--port", "0", "--home", home]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
@@ -25,15 +32,25 @@ def viewing(home):
 
 @contextlib.contextmanager
 def browser_page():
-    """It fails on leaving if the console had an error, or another host was asked for."""
+    """Yield a Playwright page. On exit, fail if the page logged an error or sent a request to another host."""
     faults = []
-    with sync_playwright() as playwright:
-        arguments = [*_QUIET, "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        with playwright.chromium.launch(executable_path=CHROMIUM, args=arguments) as browser:
-            page = browser.new_page(viewport={"width": 1360, "height": 900})
-            page.set_default_timeout(60_000)
-            page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("request", lambda request: _OWN.match(request.url) or faults.append(request.url))
-            yield page
+
+    def check_console_message(message):
+        if message.type == "error":
+            faults.append(message.text)
+
+    def check_request(request):
+        if not _LOCAL_URL.match(request.url):
+            faults.append(request.url)
+
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=_CHROMIUM_FLAGS) as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1360, "height": 900})
+        page.set_default_timeout(60_000)
+        page.on("console", check_console_message)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", check_request)
+        yield page
     assert not faults, faults

@@ -1,4 +1,4 @@
-"""Chromium, on a home of real episodes: the engine, sandbox and runner, with the stand-in trainer."""
+"""Tests the viewer in Chromium, on episodes from the real engine, sandbox and runner with a stand-in trainer."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sqlite3
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,24 +15,25 @@ import pytest
 from playwright.sync_api import expect
 
 import trainwright as tw
-from browsing import CHROMIUM, browser_page, viewing
+from browsing import CHROMIUM, browser_page, running_viewer
 from lab import Lab
 from stand_ins import SUBMIT, Script, edit
 from trainwright.cli.main import execute
-from trainwright_viewer import offline
+from trainwright_viewer import offline_report
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium or Chrome")]
 expect.set_options(timeout=60_000)
 
 MARKUP = "<img src=x onerror=console.error(1)></script><b>bold</b>"
-MOCK = "provider={type='mock', speed=100000}"
+MOCK_PROVIDER = "provider={type='mock', speed=100000}"
 
 
-async def fill(lab):
+async def fill_home(lab):
+    """Record a real run, a simulated run, and an episode in which the agent writes HTML wherever it can."""
     async with lab.engine("outer.type=repeater", "outer.steps=2") as engine:
         run = await engine.train()
-    async with lab.engine("outer.type=repeater", "outer.steps=1", "budget.run_usd=9", MOCK) as engine:
-        simulated = await engine.train()
+    async with lab.engine("outer.type=repeater", "outer.steps=1", "budget.run_usd=9", MOCK_PROVIDER) as engine:
+        simulated_run = await engine.train()
     agent = Script(
         tw.Turn(MARKUP),
         ("write_file", {"path": MARKUP, "content": MARKUP}),
@@ -43,25 +45,28 @@ async def fill(lab):
         edit("progress = 0.0", ""),
         SUBMIT,
     )
-    hostile = await lab.episode(agent)
-    # No agent can make such a name, and no stand-in gives such a reply.
-    Path(hostile.path, "workspace", "<img src=x onerror=console.error(2)>.txt").write_text("x")
-    text = (transcripts := Path(hostile.path, "hidden_eval.jsonl")).read_text()
+    markup_episode = await lab.episode(agent)
+    # An agent cannot create this file name and the stand-in model never gives this reply, so both are added here.
+    Path(markup_episode.path, "workspace", "<img src=x onerror=console.error(2)>.txt").write_text("x")
+    transcripts = Path(markup_episode.path, "hidden_eval.jsonl")
+    text = transcripts.read_text()
     transcripts.unlink()
     transcripts.write_text(text.replace("answer(", MARKUP))
-    return {"home": lab.home, "run": run, "simulated": simulated, "hostile": hostile}
+    return types.SimpleNamespace(home=lab.home, run=run, simulated_run=simulated_run, markup_episode=markup_episode)
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as apart:
-        patch.chdir(folder := tmp_path_factory.mktemp("viewed"))
-        return apart.submit(asyncio.run, fill(Lab(folder, patch, None))).result()
+def example(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as executor:
+        folder = tmp_path_factory.mktemp("viewed")
+        patch.chdir(folder)
+        # A separate thread keeps this event loop apart from any loop in the test's own thread.
+        return executor.submit(asyncio.run, fill_home(Lab(folder, patch, None))).result()
 
 
 @pytest.fixture(scope="module")
-def url(made):
-    with viewing(made["home"]) as url:
+def url(example):
+    with running_viewer(example.home) as url:
         yield url
 
 
@@ -71,24 +76,27 @@ def page():
         yield page
 
 
-def from_the_curve_to_a_transcript(page, made):
+def check_navigation_from_curve_to_transcript(page, example):
     point = page.get_by_role("img", name="Reward", exact=True).locator(".point").last
     expect(point).to_be_visible()
     box = point.bounding_box()
-    page.mouse.move(*(at := (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)))
-    expect(page.locator(".hovertext")).to_contain_text(f"{made['run']['steps'][1]['mean_reward']:.3f}")
-    page.mouse.click(*at)
+    centre = (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+    page.mouse.move(*centre)
+    expect(page.locator(".hovertext")).to_contain_text(f"{example.run['steps'][1]['mean_reward']:.3f}")
+    page.mouse.click(*centre)
     expect(page.locator("h1")).to_contain_text("Step 2 of")
 
-    with tw.Archive(made["home"]) as archive:
-        best, other = sorted(map(archive.episode, made["run"]["steps"][1]["episode_ids"]), key=lambda e: -e.reward)
+    with tw.Archive(example.home) as archive:
+        episodes = [archive.episode(id) for id in example.run["steps"][1]["episode_ids"]]
+    best, other = sorted(episodes, key=lambda episode: -episode.reward)
     advantage = page.get_by_role("row").filter(has_text="advantage").get_by_role("cell").nth(1)
     assert float(advantage.inner_text()) == pytest.approx((best.reward - other.reward) / 2, abs=1e-3)
     expect(page.get_by_role("cell", name="steps", exact=True)).to_have_count(0)
     page.get_by_role("link", name=best.id[-8:]).focus()
     page.keyboard.press("Enter")
 
-    expect(page.locator("h1")).to_have_text(f"{best.id}{'cached' * best.cached}scripted")
+    badges = "cachedscripted" if best.cached else "scripted"
+    expect(page.locator("h1")).to_have_text(best.id + badges)
     expect(page.get_by_role("row").filter(has_text="sum")).to_contain_text(f"= {best.reward:.3f}")
     expect(page.locator(".added").first).to_contain_text("learning_rate = 0.")
     expect(page.get_by_role("img", name="Inner training").locator(".scatterlayer .trace")).to_have_count(3)
@@ -101,9 +109,9 @@ def from_the_curve_to_a_transcript(page, made):
     expect(page.locator("section").filter(has_text="After training: score 1")).to_contain_text(prompt)
 
 
-def filters_and_sorts(page, count):
+def check_episode_filters_and_sorting(page, episode_count):
     page.get_by_role("link", name="Episodes", exact=True).click()
-    expect(page.locator("tbody tr")).to_have_count(count)
+    expect(page.locator("tbody tr")).to_have_count(episode_count)
     page.get_by_role("link", name="reward").click()
     expect(page.get_by_role("link", name="reward ▼")).to_be_focused()
     rewards = list(map(float, page.locator("tbody td:nth-child(6)").all_inner_texts()))
@@ -114,53 +122,56 @@ def filters_and_sorts(page, count):
     expect(page.get_by_text("0 episodes, page 1 of 1")).to_be_visible()
 
 
-def test_from_the_runs_curve_to_one_transcript(page, url, made):
+def test_the_live_viewer_leads_from_a_runs_curve_to_a_transcript(page, url, example):
     page.goto(url)
-    page.get_by_role("link", name=made["run"]["id"]).click()
-    from_the_curve_to_a_transcript(page, made)
-    filters_and_sorts(page, 7)
+    page.get_by_role("link", name=example.run["id"]).click()
+    check_navigation_from_curve_to_transcript(page, example)
+    check_episode_filters_and_sorting(page, 7)
 
 
-def test_a_report_does_the_same_with_no_network(page, made):
-    assert execute(["report", made["run"]["id"], "-o", "a report.html", "--home", str(made["home"])]) == 0
-    assert str(made["home"]) not in Path("a report.html").read_text()
+def test_a_report_leads_from_a_runs_curve_to_a_transcript_offline(page, example):
+    assert execute(["report", example.run["id"], "-o", "a report.html", "--home", str(example.home)]) == 0
+    assert str(example.home) not in Path("a report.html").read_text()
     page.context.set_offline(True)
     page.goto(Path("a report.html").resolve().as_uri())
-    from_the_curve_to_a_transcript(page, made)
-    filters_and_sorts(page, 4)
+    check_navigation_from_curve_to_transcript(page, example)
+    check_episode_filters_and_sorting(page, 4)
 
 
-def test_a_report_says_what_it_has_no_room_for_and_replaces_only_a_report(made, monkeypatch):
-    monkeypatch.setattr(offline, "MOST_BYTES", 1000)
+def test_a_report_counts_the_episodes_left_out_and_overwrites_only_a_report(example, monkeypatch):
+    monkeypatch.setattr(offline_report, "MAX_EPISODE_BYTES", 1000)
     Path("mine.html").write_text("mine")
-    with tw.Archive(made["home"]) as archive:
-        assert [offline.write_report(archive, made["run"]["id"], None)[1] for _ in range(2)] == [3, 3]
+    with tw.Archive(example.home) as archive:
+        assert [offline_report.write_report(archive, example.run["id"], None)[1] for _ in range(2)] == [3, 3]
         with pytest.raises(tw.TrainwrightError, match="is not a report"):
-            offline.write_report(archive, "latest", Path("mine.html"))
+            offline_report.write_report(archive, "latest", Path("mine.html"))
 
 
 @pytest.mark.parametrize("live", [True, False])
-def test_markup_stays_text(page, url, made, live):
-    id = made["hostile"].id
-    execute(["report", id, "--home", str(made["home"])])
-    page.goto(base := f"{url}#/episode/{id}" if live else Path(f"{id}.html").resolve().as_uri() + f"#/episode/{id}")
+def test_markup_from_an_agent_or_model_is_shown_as_text(page, url, example, live):
+    id = example.markup_episode.id
+    execute(["report", id, "--home", str(example.home)])
+    viewer_url = url if live else Path(f"{id}.html").resolve().as_uri()
+    episode_url = f"{viewer_url}#/episode/{id}"
+    page.goto(episode_url)
     expect(page.locator(".legendtext").last).to_have_text(MARKUP)
     for title in ("The agent's turns", "Changes to the workspace", "Probes"):
         expect(page.locator("section").filter(has_text=title)).to_contain_text(MARKUP)
     expect(page.get_by_text("All of <img src=x")).to_be_visible()
     assert not page.locator("main img, main b").count()
-    page.goto(f"{base}/item/0")
+    page.goto(f"{episode_url}/item/0")
     expect(page.locator("section").filter(has_text="After training")).to_contain_text(MARKUP)
     assert not page.locator("main img, main b").count()
 
 
-def test_simulated_runs_are_marked_in_an_overlay_and_in_the_fleet_in_either_theme(page, url, made):
+def test_simulated_results_are_marked_and_the_chosen_theme_is_remembered(page, url, example):
     page.emulate_media(color_scheme="dark")
-    page.goto(f"{url}#/run/{made['simulated']['id']}")
+    page.goto(f"{url}#/run/{example.simulated_run['id']}")
     expect(page.locator("h1 .mark").first).to_have_text("simulated")
-    page.get_by_label("Overlay").select_option(made["run"]["id"])
+    page.get_by_label("Overlay").select_option(example.run["id"])
     expect(page.get_by_role("img", name="Reward", exact=True).locator(".point")).to_have_count(3)
-    (spending := page.get_by_role("img", name="Spending so far")).scroll_into_view_if_needed()
+    spending = page.get_by_role("img", name="Spending so far")
+    spending.scroll_into_view_if_needed()
     expect(spending).to_contain_text("pod job (simulated)")
     expect(spending).to_contain_text("budget.run_usd")
 
@@ -173,12 +184,12 @@ def test_simulated_runs_are_marked_in_an_overlay_and_in_the_fleet_in_either_them
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
 
 
-def test_it_follows_a_live_run_and_neither_waits_for_the_other(page, lab):
+def test_the_viewer_follows_a_live_run_and_neither_blocks_the_other(page, lab):
     def train(*arguments):
         return json.loads(lab.spawn("train", *arguments).communicate()[0])
 
     run = train("--outer", "repeater", "--provider", "simulator", "--steps", "1")
-    with viewing(lab.home) as url:
+    with running_viewer(lab.home) as url:
         with contextlib.closing(sqlite3.connect(lab.home / "trainwright.db", isolation_level=None)) as writer:
             writer.execute("BEGIN IMMEDIATE")
             page.goto(f"{url}#/run/{run['id']}")
@@ -192,9 +203,10 @@ def test_it_follows_a_live_run_and_neither_waits_for_the_other(page, lab):
         page.goto("about:blank")
 
 
-def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url, made, tmp_path):
-    (secret := tmp_path / "secret.txt").write_text("not for the viewer")
-    folder = Path(made["hostile"].path)
+def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url, example, tmp_path):
+    secret = tmp_path / "secret.txt"
+    secret.write_text("not for the viewer")
+    folder = Path(example.markup_episode.path)
     (folder / "workspace/link.txt").symlink_to(secret)
     (folder / "job.log").unlink()
     (folder / "job.log").symlink_to(secret)
@@ -203,7 +215,7 @@ def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url,
         for host in ("example.com", "127.0.0.1.example.com", "localhost.example.com:80"):
             assert client.get("api/runs", headers={"Host": host}).status_code == 400
         assert client.post("api/runs").status_code == 405
-        outside = os.path.relpath(secret, made["home"]).replace("/", "%2F")
+        outside = os.path.relpath(secret, example.home).replace("/", "%2F")
         for path in (outside, f"api/episode/{outside}", f"api/{secret}", "trainwright.db", "api/run/none"):
             assert client.get(path).status_code == 404, path
         for query in ("sort=row", "min=nan", "page=x"):

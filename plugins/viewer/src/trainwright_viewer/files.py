@@ -1,46 +1,66 @@
-"""Files of a home. No name comes from a request, and no link leads out of the home."""
+"""Reads and compares the files in a home."""
 
 import difflib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from trainwright import Episode
 
-_DIFF_LINES = 2000
+_MAX_DIFF_LINES = 2000
 
 
-class Files:
+class HomeFiles:
+    """Reads only files that are inside a home, and never follows a symbolic link out of it.
+
+    Callers build each path from the home's records, and never from the text of a request.
+    """
+
     def __init__(self, home: Path) -> None:
         self.home = home
 
-    def text(self, path: Path) -> str:
-        """Empty if it is absent or outside."""
-        real = path.resolve()
-        return real.read_text("utf-8", "replace") if real.is_relative_to(self.home) and real.is_file() else ""
+    def read_text(self, path: Path) -> str:
+        """Return a file's text, or "" if the file is missing or outside the home."""
+        resolved = path.resolve()
+        if not resolved.is_relative_to(self.home) or not resolved.is_file():
+            return ""
+        return resolved.read_text("utf-8", "replace")
 
-    def lines(self, path: Path) -> list[dict[str, Any]]:
-        """A last line without its end is still being written."""
-        return [json.loads(line) for line in self.text(path).split("\n")[:-1]]
+    def read_json_lines(self, path: Path) -> list[dict[str, Any]]:
+        """Return the rows of a JSON Lines file. A last line with no newline is still being written, and is skipped."""
+        return [json.loads(line) for line in self.read_text(path).split("\n")[:-1]]
 
-    def job(self, episode: Episode) -> dict[str, str]:
-        """The files of its answer."""
-        folder = Path(episode.path, f"experiments/{episode.chosen}" if episode.chosen else "", "workspace")
-        if not folder.resolve().is_relative_to(self.home):
+    def read_job(self, episode: Episode) -> dict[str, str]:
+        """Return the text of each file in the episode's final job, which is the chosen experiment if there is one."""
+        folder = Path(episode.path)
+        if episode.chosen:
+            folder = folder / "experiments" / str(episode.chosen)
+        workspace = folder / "workspace"
+        if not workspace.resolve().is_relative_to(self.home):
             return {}
-        paths = [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith(".")]
-        files = {path.relative_to(folder).as_posix(): self.text(path) for path in paths}
-        return {name: text for name, text in files.items() if name != "INSTRUCTIONS.md"}
+        files = {}
+        for path in sorted(workspace.rglob("*")):
+            name = path.relative_to(workspace).as_posix()
+            if path.is_file() and not path.name.startswith(".") and name != "INSTRUCTIONS.md":
+                files[name] = self.read_text(path)
+        return files
 
 
-def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[dict[str, Any]]:
-    """For each file that differs, the lines of a unified diff."""
-    found = []
+class FileDiff(TypedDict):
+    file: str
+    lines: list[str]
+
+
+def diff_files(before: Mapping[str, str], after: Mapping[str, str]) -> list[FileDiff]:
+    """Return a unified diff for each file that differs. Both arguments map file names to their text."""
+    diffs = []
     for name in sorted(before.keys() | after.keys()):
-        if before.get(name) != after.get(name):
-            old, new = (files.get(name, "").splitlines() for files in (before, after))
-            lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
-            cut = [f"@@ {len(lines) - _DIFF_LINES} more lines @@"] * (len(lines) > _DIFF_LINES)
-            found.append({"file": name, "lines": lines[:_DIFF_LINES] + cut})
-    return found
+        if before.get(name) == after.get(name):
+            continue
+        diff = difflib.unified_diff(before.get(name, "").splitlines(), after.get(name, "").splitlines(), lineterm="")
+        lines = list(diff)[2:]  # The first two lines are the "---" and "+++" headers.
+        if len(lines) > _MAX_DIFF_LINES:
+            lines = [*lines[:_MAX_DIFF_LINES], f"@@ {len(lines) - _MAX_DIFF_LINES} more lines @@"]
+        diffs.append(FileDiff(file=name, lines=lines))
+    return diffs

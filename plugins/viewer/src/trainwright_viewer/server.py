@@ -1,4 +1,7 @@
-"""The viewer on loopback. It answers only GET, and only under a loopback name, which stops DNS rebinding."""
+"""The viewer's web server.
+
+The server answers only GET requests whose Host header is a loopback name, which prevents DNS rebinding attacks.
+"""
 
 import socket
 from pathlib import Path
@@ -13,7 +16,7 @@ from starlette.routing import Route
 
 from trainwright import Archive, ConfigError, TrainwrightError
 from trainwright_viewer import assets
-from trainwright_viewer.pages import as_json, page
+from trainwright_viewer.pages import load_page, to_json
 
 _HEADERS = {
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -21,34 +24,41 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-_SCRIPTS = '<script src="/app.js"></script><script id="charts" src="/plotly.js" defer></script>'
+_SCRIPT_TAGS = '<script src="/app.js"></script><script id="charts" src="/plotly.js" defer></script>'
 
 
-def application(home: Path) -> Starlette:
-    def front(request: Request) -> Response:
-        return HTMLResponse(assets.document("script-src 'self'; connect-src 'self'", _SCRIPTS), headers=_HEADERS)
+def create_app(home: Path) -> Starlette:
+    def index(request: Request) -> Response:
+        html = assets.html_document("script-src 'self'; connect-src 'self'", _SCRIPT_TAGS)
+        return HTMLResponse(html, headers=_HEADERS)
 
-    def script(request: Request) -> Response:
-        return Response(assets.script(), media_type="text/javascript", headers=_HEADERS)
+    def app_script(request: Request) -> Response:
+        return Response(assets.app_script(), media_type="text/javascript", headers=_HEADERS)
 
-    def library(request: Request) -> Response:
-        return FileResponse(assets.chart_library(), headers={**_HEADERS, "Cache-Control": "max-age=86400"})
+    def plotly_script(request: Request) -> Response:
+        return FileResponse(assets.plotly_path(), headers={**_HEADERS, "Cache-Control": "max-age=86400"})
 
-    def data(request: Request) -> Response:
+    def api(request: Request) -> Response:
         try:
             with Archive(home) as archive:
-                found, status = page(archive, request.path_params["path"], request.query_params), 200
+                page = load_page(archive, request.path_params["path"], request.query_params)
         except TrainwrightError as error:
-            found, status = {"error": str(error)}, 400 if isinstance(error, ConfigError) else 404
-        return Response(as_json(found), status, _HEADERS, "application/json")
+            status = 400 if isinstance(error, ConfigError) else 404
+            return _json_response({"error": str(error)}, status)
+        return _json_response(page, 200)
 
-    routes = {"/": front, "/app.js": script, "/plotly.js": library, "/api/{path:path}": data}
+    routes = {"/": index, "/app.js": app_script, "/plotly.js": plotly_script, "/api/{path:path}": api}
     return Starlette(
-        routes=[Route(path, answer) for path, answer in routes.items()],
+        routes=[Route(path, handler) for path, handler in routes.items()],
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)],
     )
 
 
+def _json_response(data: object, status: int) -> Response:
+    return Response(to_json(data), status, _HEADERS, "application/json")
+
+
 def serve(home: Path, listener: socket.socket) -> None:
-    config = uvicorn.Config(application(home), log_level="warning", proxy_headers=False, lifespan="off", ws="none")
+    """Serve the viewer on a listening socket until the process is interrupted."""
+    config = uvicorn.Config(create_app(home), log_level="warning", proxy_headers=False, lifespan="off", ws="none")
     uvicorn.Server(config).run([listener])

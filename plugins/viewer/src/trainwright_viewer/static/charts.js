@@ -1,77 +1,126 @@
-// Plotly charts. Each is drawn once it is near the window, and keeps its zoom while a live page is renewed.
+// Draws charts with Plotly. A chart is drawn when it comes near the viewport.
+// Its container is reused when a live page refreshes, so the chart keeps its zoom.
 
 const COLOURS = ["#2f7de1", "#e08a1e", "#2a9d68", "#c2559c", "#8268d8", "#c94f4f", "#3aa7b8"];
-const colour = (index) => COLOURS[index % COLOURS.length];
-const drawn = new Map();
+const MAX_POINTS_WITH_MARKERS = 60;
+const chartsByTitle = new Map();
 
-const chartsReady = new Promise((resolve) => {
-  if (window.Plotly) resolve();
-  else document.addEventListener("load", (event) => event.target.id === "charts" && resolve(), true);
+const plotlyLoaded = new Promise((resolve) => {
+  if (window.Plotly) {
+    resolve();
+    return;
+  }
+  // Plotly's script tag has not been parsed yet. Load events do not bubble, so this listens in the capture phase.
+  const onLoad = (event) => {
+    if (event.target.id === "charts") resolve();
+  };
+  document.addEventListener("load", onLoad, true);
 });
 
-// Plotly reads a few tags and entities in any label.
-const inert = (text) => String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "%&#123;");
-
-const nearby = new IntersectionObserver((entries) => {
-  for (const { target, isIntersecting } of entries) {
-    if (isIntersecting) {
-      nearby.unobserve(target);
-      chartsReady.then(() => setTimeout(() => draw(target)));
+const viewportObserver = new IntersectionObserver(
+  (entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (isIntersecting) {
+        viewportObserver.unobserve(target);
+        plotlyLoaded.then(() => setTimeout(() => drawChart(target)));
+      }
     }
-  }
-}, { rootMargin: "100px" });
+  },
+  { rootMargin: "100px" },
+);
 
+/**
+ * Return the container of a chart, and schedule the chart to be drawn. `title` must be unique on the page.
+ * `onClick` receives the `customdata` of the point that was clicked.
+ */
 function chart(title, traces, { layout = {}, height = 230, onClick } = {}) {
-  if (!drawn.has(title)) drawn.set(title, el("div", { class: "chart", role: "img", "aria-label": title }));
-  const holder = drawn.get(title);
-  holder.style.height = `${height}px`;
-  holder.wanted = { traces, layout, onClick };
-  nearby.observe(holder);
-  return holder;
+  if (!chartsByTitle.has(title)) {
+    chartsByTitle.set(title, el("div", { class: "chart", role: "img", "aria-label": title }));
+  }
+  const container = chartsByTitle.get(title);
+  container.style.height = `${height}px`;
+  container.chartSpec = { traces, layout, onClick };
+  viewportObserver.observe(container);
+  return container;
 }
 
-async function draw(holder) {
-  if (!holder.isConnected) return;
-  const { traces, layout } = holder.wanted;
-  const shade = (name) => getComputedStyle(holder).getPropertyValue(name);
-  const axis = { gridcolor: shade("--line"), zerolinecolor: shade("--line"), automargin: true };
-  const first = !holder.data;
-  await Plotly.react(holder, traces, {
-    paper_bgcolor: shade("--card"),
-    plot_bgcolor: shade("--card"),
-    font: { color: shade("--faint"), family: "system-ui, sans-serif", size: 12 },
+async function drawChart(container) {
+  if (!container.isConnected) return;
+  const { traces, layout } = container.chartSpec;
+  const themeColour = (name) => getComputedStyle(container).getPropertyValue(name);
+  const axis = { gridcolor: themeColour("--line"), zerolinecolor: themeColour("--line"), automargin: true };
+  const themedLayout = {
+    paper_bgcolor: themeColour("--card"),
+    plot_bgcolor: themeColour("--card"),
+    font: { color: themeColour("--faint"), family: "system-ui, sans-serif", size: 12 },
     margin: { l: 40, r: 10, t: 8, b: 30 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     showlegend: true,
-    uirevision: "kept",
+    uirevision: "kept", // Plotly keeps the user's zoom for as long as this value stays the same.
     ...layout,
     xaxis: { ...axis, showgrid: false, zeroline: false, ...layout.xaxis },
     yaxis: { ...axis, ...layout.yaxis },
-  }, { displayModeBar: false, responsive: true, showTips: false });
-  if (first) holder.on("plotly_click", ({ points }) => holder.wanted.onClick?.(points.find((point) => point.customdata)?.customdata));
-}
-
-function forgetCharts() {
-  for (const holder of drawn.values()) {
-    nearby.unobserve(holder);
-    if (holder.data) Plotly.purge(holder);
+  };
+  const isFirstDraw = !container.data;
+  await Plotly.react(container, traces, themedLayout, { displayModeBar: false, responsive: true, showTips: false });
+  if (isFirstDraw) {
+    container.on("plotly_click", ({ points }) => {
+      const point = points.find((candidate) => candidate.customdata);
+      container.chartSpec.onClick?.(point?.customdata);
+    });
   }
-  drawn.clear();
 }
 
-function line(name, x, y, tint, { dash, customdata } = {}) {
-  const dots = x.length <= 60;
-  return { name: inert(name), x, y, customdata, mode: dots ? "lines+markers" : "lines", line: { color: tint, width: 2, dash }, marker: { size: 5 }, yhoverformat: ".3f" };
+function discardCharts() {
+  for (const container of chartsByTitle.values()) {
+    viewportObserver.unobserve(container);
+    if (container.data) Plotly.purge(container);
+  }
+  chartsByTitle.clear();
 }
 
-function band(x, ranges, tint) {
-  const known = x.map((at, index) => [at, ranges[index]]).filter(([, range]) => range);
-  const back = [...known].reverse();
+function seriesColour(index) {
+  return COLOURS[index % COLOURS.length];
+}
+
+/** Escape text for a chart, because Plotly interprets some HTML tags, entities and %{templates} in any label. */
+function escapeLabel(text) {
+  return String(text)
+    .replaceAll("&", "&amp;")
+    .replaceAll("<", "&lt;")
+    .replaceAll(">", "&gt;")
+    .replaceAll("%{", "%&#123;");
+}
+
+function lineTrace(name, x, y, colour, { dash, customdata } = {}) {
   return {
-    x: [...known, ...back].map(([at]) => at),
-    y: [...known.map(([, range]) => range[0]), ...back.map(([, range]) => range[1])],
-    mode: "none", fill: "toself", fillcolor: `${tint}26`, hoverinfo: "skip", showlegend: false,
+    name: escapeLabel(name),
+    x,
+    y,
+    customdata,
+    mode: x.length <= MAX_POINTS_WITH_MARKERS ? "lines+markers" : "lines",
+    line: { color: colour, width: 2, dash },
+    marker: { size: 5 },
+    yhoverformat: ".3f",
   };
 }
 
-const stepAxis = (last, title) => ({ title: { text: title, standoff: 4 }, dtick: last < 9 ? 1 : undefined, range: [0.6, last + 0.4] });
+/** Return a shaded band. `ranges` has a [low, high] pair for each x, or null where the band has no value. */
+function bandTrace(x, ranges, colour) {
+  const points = x.map((position, index) => ({ position, range: ranges[index] })).filter((point) => point.range);
+  // The polygon runs forwards along the lower edge, and back along the upper edge.
+  const reversed = [...points].reverse();
+  return {
+    x: [...points, ...reversed].map((point) => point.position),
+    y: [...points.map((point) => point.range[0]), ...reversed.map((point) => point.range[1])],
+    mode: "none",
+    fill: "toself",
+    fillcolor: `${colour}26`, // The suffix makes the colour 15% opaque.
+    hoverinfo: "skip",
+    showlegend: false,
+  };
+}
+
+function stepAxis(lastStep, title) {
+  return { title: { text: title, standoff: 4 }, dtick: lastStep < 9 ? 1 : undefined, range: [0.6, lastStep + 0.4] };
+}

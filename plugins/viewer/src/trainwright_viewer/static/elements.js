@@ -1,77 +1,120 @@
-// Builds the page. Every string becomes a text node, so nothing that an agent or a model wrote is read as markup.
+// Builds the DOM elements that the views share.
+// Every string becomes a text node, so nothing that an agent or a model wrote is ever parsed as markup.
 
-const LONG_TEXT = 700;
+const COLLAPSE_ABOVE_CHARACTERS = 700;
 
+/** Create an element. An attribute whose value is a function becomes a listener for the event of that name. */
 function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes ?? {})) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value != null && value !== false) element.setAttribute(name, value);
   }
-  element.append(...present(children));
+  element.append(...compact(children));
   return element;
 }
 
-const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
-const unique = (values) => [...new Set(values)];
-const total = (rows, key) => rows.reduce((sum, row) => sum + row[key], 0);
-
-const number = (value, digits = 3) => (value == null ? "–" : value.toFixed(digits));
-const signed = (value) => (value == null ? "–" : (Math.abs(value) < 5e-4 ? "" : value < 0 ? "−" : "+") + number(Math.abs(value)));
-const percent = (value) => (value == null ? "–" : `${Math.round(100 * value)}%`);
-const dollars = (value) => (value == null ? "unknown" : `$${value.toFixed(value > 0 && value < 0.1 ? 4 : 2)}`);
-const shortModel = (name) => name?.split("/").pop() ?? "–";
-const toned = (value) => el("span", { class: value > 5e-4 ? "good" : value < -5e-4 ? "bad" : null }, signed(value));
-
-function address(path, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return `#/${path}${given.size ? `?${given}` : ""}`;
+/** Return the URL fragment of a page. Empty query parameters are left out. */
+function pageUrl(path, query = {}) {
+  const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
+  return parameters.size ? `#/${path}?${parameters}` : `#/${path}`;
 }
 
-const link = (text, path, query) => (source.has(path) ? el("a", { href: address(path, query) }, text) : el("span", {}, text));
+function navigateTo(path, query) {
+  location.hash = pageUrl(path, query);
+}
+
+/** Return a link to a page, or plain text if this is a report that does not include the page. */
+function link(text, path, query) {
+  if (!dataSource.has(path)) return el("span", {}, text);
+  return el("a", { href: pageUrl(path, query) }, text);
+}
+
 const heading = (...parts) => el("h1", { tabindex: -1 }, parts);
 const card = (title, ...body) => el("section", {}, el("h2", {}, title), body);
-const faint = (...parts) => el("p", { class: "faint" }, parts);
-const wrapped = (text) => el("span", { class: "wrap" }, text);
-const folded = (title, ...body) => el("details", {}, el("summary", {}, title), body);
-const marks = (row) => ["simulated", "cached", "scripted"].filter((name) => row[name]).map((name) => el("span", { class: "mark" }, name));
-const statusOf = (row) => el("span", { class: ["completed", "unfinished"].includes(row.status) ? null : "bad" }, row.status.replace("_", " "));
+const faintParagraph = (...parts) => el("p", { class: "faint" }, parts);
+const faintText = (text) => el("span", { class: "faint" }, text);
+const wrappingText = (text) => el("span", { class: "wrap" }, text);
+const collapsible = (title, ...body) => el("details", {}, el("summary", {}, title), body);
 
-function facts(pairs) {
-  return el("dl", { class: "facts" }, present(pairs.map((pair) => pair && el("div", {}, el("dt", {}, pair[0]), el("dd", {}, pair[1])))));
+/** Return a signed number that is green if it is positive and red if it is negative. */
+function colouredNumber(value) {
+  let className = null;
+  if (value > ROUNDS_TO_ZERO) className = "good";
+  else if (value < -ROUNDS_TO_ZERO) className = "bad";
+  return el("span", { class: className }, formatSigned(value));
 }
 
-function table(head, rows, { tall = false } = {}) {
-  const line = (cells) => el("tr", {}, cells.map((cell) => el("td", {}, cell ?? "–")));
-  const columns = el("thead", {}, el("tr", {}, head.map((cell) => el("th", { scope: "col" }, cell))));
-  return el("div", { class: `scroll${tall ? " tall" : ""}`, tabindex: 0 }, el("table", {}, columns, el("tbody", {}, rows.map(line))));
+/** Return a badge for each of the flags `simulated`, `cached` and `scripted` that is set on a row. */
+function badges(row) {
+  const flags = ["simulated", "cached", "scripted"].filter((flag) => row[flag]);
+  return flags.map((flag) => el("span", { class: "mark" }, flag));
 }
 
-function chooser(label, value, choices, onChoice, { none = "any", shown = (choice) => choice } = {}) {
-  const options = unique(["", ...choices, value ?? ""]).map((choice) =>
-    el("option", { value: choice, selected: choice === (value ?? "") }, choice ? shown(choice) : none));
-  return el("label", {}, `${label} `, el("select", { name: label, change: (event) => onChoice(event.target.value) }, options));
+function statusLabel({ status }) {
+  const failed = status !== "completed" && status !== "unfinished";
+  return el("span", { class: failed ? "bad" : null }, status.replace("_", " "));
 }
 
-function longText(text) {
-  const whole = el("pre", {}, text);
-  return text.length > LONG_TEXT ? folded(`${text.trim().split("\n")[0].slice(0, 80)} … (${text.length} characters)`, whole) : whole;
+/** Return a row of headline facts. Each entry is a [label, value] pair, or null or false to show nothing. */
+function factList(entries) {
+  const fact = ([label, value]) => el("div", {}, el("dt", {}, label), el("dd", {}, value));
+  return el("dl", { class: "facts" }, entries.filter(Boolean).map(fact));
 }
 
-function diffs(files) {
-  const tone = (line) => ({ "+": "added", "-": "removed", "@": "faint" })[line[0]];
-  return files.map(({ file, lines }) => [
-    el("p", {}, el("strong", {}, file)),
-    el("pre", { class: "scroll tall", tabindex: 0 }, lines.map((line) => el("span", { class: tone(line) }, line))),
-  ]);
+/** Return a table from an array of column headers and an array of rows. A `tall` table scrolls vertically. */
+function table(headers, rows, { tall = false } = {}) {
+  const headerCells = headers.map((header) => el("th", { scope: "col" }, header));
+  const bodyRows = rows.map((row) => {
+    const cells = row.map((cell) => el("td", {}, cell ?? MISSING));
+    return el("tr", {}, cells);
+  });
+  const contents = el("table", {}, el("thead", {}, el("tr", {}, headerCells)), el("tbody", {}, bodyRows));
+  return el("div", { class: tall ? "scroll tall" : "scroll", tabindex: 0 }, contents);
+}
+
+/** Return a labelled menu. Its first option has the value "", and is shown as `emptyLabel`. */
+function dropdown(label, value, choices, onChange, { emptyLabel = "any", formatChoice = (choice) => choice } = {}) {
+  const current = value ?? "";
+  const options = unique(["", ...choices, current]).map((choice) =>
+    el("option", { value: choice, selected: choice === current }, choice ? formatChoice(choice) : emptyLabel),
+  );
+  const select = el("select", { name: label, change: (event) => onChange(event.target.value) }, options);
+  return el("label", {}, `${label} `, select);
+}
+
+/** Return preformatted text. Long text is collapsed under its first line. */
+function textBlock(text) {
+  const block = el("pre", {}, text);
+  if (text.length <= COLLAPSE_ABOVE_CHARACTERS) return block;
+  const preview = text.trim().split("\n")[0].slice(0, 80);
+  return collapsible(`${preview} … (${text.length} characters)`, block);
+}
+
+function diffBlocks(fileDiffs) {
+  const classByPrefix = { "+": "added", "-": "removed", "@": "faint" };
+  return fileDiffs.map(({ file, lines }) => {
+    const colouredLines = lines.map((line) => el("span", { class: classByPrefix[line[0]] }, line));
+    return [el("p", {}, el("strong", {}, file)), el("pre", { class: "scroll tall", tabindex: 0 }, colouredLines)];
+  });
 }
 
 function conversation(messages) {
-  const argument = ([name, value]) => [faint(name), longText(typeof value === "string" ? value : JSON.stringify(value))];
-  const call = ({ function: made }) => [el("pre", {}, el("strong", {}, made.name)), Object.entries(JSON.parse(made.arguments)).map(argument)];
   return messages.map((message) =>
-    el("div", { class: `message${message.role === "assistant" ? " assistant" : ""}` },
+    el(
+      "div",
+      { class: message.role === "assistant" ? "message assistant" : "message" },
       el("div", { class: "faint" }, message.role),
-      message.content ? longText(message.content) : null,
-      (message.tool_calls ?? []).map(call)));
+      message.content ? textBlock(message.content) : null,
+      (message.tool_calls ?? []).map(toolCallBlocks),
+    ),
+  );
+}
+
+function toolCallBlocks(call) {
+  const argumentBlocks = Object.entries(JSON.parse(call.function.arguments)).map(([name, value]) => [
+    faintParagraph(name),
+    textBlock(typeof value === "string" ? value : JSON.stringify(value)),
+  ]);
+  return [el("pre", {}, el("strong", {}, call.function.name)), argumentBlocks];
 }

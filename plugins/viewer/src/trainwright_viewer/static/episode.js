@@ -1,94 +1,210 @@
-// An episode, and one item of its evaluation.
+// The page of one episode, and the page that shows one evaluation item before and after training.
 
-async function episodeView([id]) {
-  const found = await source.get(`episode/${id}`);
-  const { episode, trained_at, messages, diff, files, probes, log } = found;
-  const interval = episode.uplift_ci && el("span", { class: "faint" }, ` ${episode.uplift_ci.map(signed).join(" to ")}`);
-  return [found, () => [
-    heading(episode.id, marks(episode)),
-    facts([
-      ["status", statusOf(episode)], ["reward", number(episode.reward)], ["task", episode.task],
-      ["agent", present([episode.agent, episode.model && shortModel(episode.model)]).join(", ")],
-      episode.post != null && [`${episode.split} score`, `${number(episode.pre)} → ${number(episode.post)}`],
-      interval && ["uplift, 95% interval", [toned(episode.uplift), interval]], ["cost", dollars(episode.cost_usd)],
-      episode.run && ["run", [link(episode.run, `run/${episode.run}`), trained_at && [", ", link(`step ${trained_at}`, `run/${episode.run}/step/${trained_at}`)]]],
-    ]),
-    episode.error && card("Error", el("pre", { class: "bad" }, episode.error)),
-    el("div", { class: "pair" }, rewardCard(found), curveCard(found)),
-    episode.experiments.length > 0 && experimentCard(episode),
-    found.items.length > 0 && itemCards(found),
-    el("div", { class: "pair" },
-      card("The agent's turns", messages.length ? conversation(messages) : faint("None are stored.")),
-      el("div", {},
-        card("Changes to the workspace", diff.length ? diffs(diff) : faint("Nothing was changed."),
-          Object.entries(files).map(([name, text]) => folded(`All of ${name}`, el("pre", {}, text)))),
-        card("Probes", probes.length ? probes.map(probeLines) : faint("Nothing was submitted.")),
-        log && card("The job's log", longText(log)))),
-  ].filter(Boolean)];
+async function episodeView([episodeId]) {
+  const data = await dataSource.get(`episode/${episodeId}`);
+  const { episode, items, messages, probes, log } = data;
+  const render = () => [
+    heading(episode.id, badges(episode)),
+    episodeFacts(data),
+    episode.error ? card("Error", el("pre", { class: "bad" }, episode.error)) : null,
+    el("div", { class: "pair" }, rewardCard(data), trainingCurveCard(data)),
+    episode.experiments.length > 0 && experimentsCard(episode),
+    items.length > 0 && itemCards(data),
+    el(
+      "div",
+      { class: "pair" },
+      card("The agent's turns", messages.length ? conversation(messages) : faintParagraph("No turns are stored.")),
+      el(
+        "div",
+        {},
+        workspaceCard(data),
+        card("Probes", probes.length ? probes.map(submissionBlocks) : faintParagraph("Nothing was submitted.")),
+        log ? card("The job's log", textBlock(log)) : null,
+      ),
+    ),
+  ];
+  return { data, render };
 }
 
-function probeLines(problems, index) {
-  const place = (problem) => present([problem.file, problem.line]).join(":");
-  return [
-    el("p", { class: problems.length ? "bad" : "good" }, `Attempt ${index + 1}: ${problems.length ? "refused" : "passed"}`),
-    problems.map((problem) => el("pre", {}, `${place(problem)} [${problem.code}] ${problem.message}`)),
+function episodeFacts({ episode, trained_at: step }) {
+  const agentNames = compact([episode.agent, episode.model && shortModelName(episode.model)]);
+  const facts = [
+    ["status", statusLabel(episode)],
+    ["reward", formatNumber(episode.reward)],
+    ["task", episode.task],
+    ["agent", agentNames.join(", ")],
   ];
+  if (episode.post != null) {
+    facts.push([`${episode.split} score`, `${formatNumber(episode.pre)} → ${formatNumber(episode.post)}`]);
+  }
+  if (episode.uplift_ci) {
+    const interval = episode.uplift_ci.map(formatSigned).join(" to ");
+    facts.push(["uplift, 95% interval", [colouredNumber(episode.uplift), faintText(` ${interval}`)]]);
+  }
+  facts.push(["cost", formatDollars(episode.cost_usd)]);
+  if (episode.run) {
+    const links = [link(episode.run, `run/${episode.run}`)];
+    if (step) links.push(", ", link(`step ${step}`, `run/${episode.run}/step/${step}`));
+    facts.push(["run", links]);
+  }
+  return factList(facts);
+}
+
+function workspaceCard({ diff, files }) {
+  return card(
+    "Changes to the workspace",
+    diff.length ? diffBlocks(diff) : faintParagraph("Nothing was changed."),
+    Object.entries(files).map(([name, text]) => collapsible(`All of ${name}`, el("pre", {}, text))),
+  );
+}
+
+/** Show whether one submission passed validation, and list its problems. */
+function submissionBlocks(problems, index) {
+  const refused = problems.length > 0;
+  const problemBlocks = problems.map((problem) => {
+    const position = compact([problem.file, problem.line]).join(":");
+    return el("pre", {}, `${position} [${problem.code}] ${problem.message}`);
+  });
+  const verdict = `Attempt ${index + 1}: ${refused ? "refused" : "passed"}`;
+  return [el("p", { class: refused ? "bad" : "good" }, verdict), problemBlocks];
 }
 
 function rewardCard({ episode, weights, baselines }) {
-  if (episode.reward == null) return card("Reward", faint("It has none, and counts in no mean."));
-  if (episode.status === "no_submission") return card("Reward", faint(`The agent never submitted, for which the reward is ${episode.reward}.`));
-  const rows = Object.entries(episode.terms).map(([name, value]) => [name, number(value), `× ${weights[name]}`, `= ${number(value * weights[name])}`]);
-  const untrained = Object.entries(baselines).map(([name, score]) => `${shortModel(name)} ${number(score)}`).join(", ");
-  return card("Reward",
-    table(["term", "value", "weight", ""], [...rows, [el("strong", {}, "sum"), "", "", el("strong", {}, `= ${number(episode.reward)}`)]]),
-    faint(`Attempts: ${episode.attempts}.`, episode.post != null && [
-      ` Uplift is ${number(episode.post)} less the best untrained score (${untrained}).`,
-      episode.train_seconds != null && ` Training took ${number(episode.train_seconds, 0)} s, on ${episode.train_tokens} tokens.`,
-      episode.overlap != null && ` ${percent(episode.overlap)} of the items were also trained on.`,
-    ]),
-    episode.hardware_mismatch && el("p", { class: "bad" }, "The baseline was scored on other hardware, which alone can move a score."));
+  if (episode.reward == null) {
+    return card("Reward", faintParagraph("This episode has no reward, and is left out of every mean."));
+  }
+  if (episode.status === "no_submission") {
+    return card("Reward", faintParagraph(`The agent never submitted a job, so the reward is ${episode.reward}.`));
+  }
+  const rows = Object.entries(episode.terms).map(([term, value]) => [
+    term,
+    formatNumber(value),
+    `× ${weights[term]}`,
+    `= ${formatNumber(value * weights[term])}`,
+  ]);
+  rows.push([el("strong", {}, "sum"), "", "", el("strong", {}, `= ${formatNumber(episode.reward)}`)]);
+  return card(
+    "Reward",
+    table(["term", "value", "weight", ""], rows),
+    faintParagraph(rewardNotes(episode, baselines).join(" ")),
+    episode.hardware_mismatch &&
+      el("p", { class: "bad" }, "The baseline was scored on different hardware, which can change a score by itself."),
+  );
 }
 
-function curveCard({ episode, curve }) {
-  const trace = (name, steps, value, index) => line(name, steps.map(({ step }) => step), steps.map(value), colour(index));
-  const parts = Object.keys(curve[0]?.rubric ?? {});
-  const traces = episode.experiments.length
-    ? episode.experiments.map((one, index) => trace(`experiment ${one.number}`, one.curve, (step) => step.reward, index))
-    : parts.map((name, index) => trace(name, curve, (step) => step.rubric[name], index + 1));
-  if (!episode.chosen) traces.unshift(trace("training reward", curve, (step) => step.reward, episode.experiments.length));
-  const last = Math.max(0, ...traces.map(({ x }) => x.length));
-  const layout = { xaxis: stepAxis(last, "inner step"), hovermode: "x" };
-  return card("Inner training", last ? chart("Inner training", traces, { layout }) : faint(episode.simulated ? "Nothing was trained." : "No curve is stored."));
+function rewardNotes(episode, baselines) {
+  const notes = [`Attempts: ${episode.attempts}.`];
+  if (episode.post == null) return notes;
+  const untrained = Object.entries(baselines).map(
+    ([model, score]) => `${shortModelName(model)} ${formatNumber(score)}`,
+  );
+  notes.push(`Uplift is ${formatNumber(episode.post)} minus the best untrained score (${untrained.join(", ")}).`);
+  if (episode.train_seconds != null) {
+    notes.push(`Training took ${formatNumber(episode.train_seconds, 0)} s, on ${episode.train_tokens} tokens.`);
+  }
+  if (episode.overlap != null) notes.push(`${formatPercent(episode.overlap)} of the items were also trained on.`);
+  return notes;
 }
 
-function experimentCard(episode) {
-  const cells = (one) => [
-    one.number, number(one.dev_score), shortModel(one.settings.base_model), one.settings.steps, one.settings.learning_rate, one.tokens,
-    [one.number === episode.chosen && el("strong", {}, "chosen "), marks(one), one.error && wrapped(one.error)],
-  ];
-  return card("Experiments", table(["", "dev score", "model", "steps", "learning rate", "tokens", ""], episode.experiments.map(cells)));
+/** Chart the inner training reward, together with each experiment's reward or, without experiments, the rubric. */
+function trainingCurveCard({ episode, curve }) {
+  function curveTrace(name, steps, getValue, colourIndex) {
+    const x = steps.map((row) => row.step);
+    return lineTrace(name, x, steps.map(getValue), seriesColour(colourIndex));
+  }
+
+  const { experiments } = episode;
+  const getReward = (row) => row.reward;
+  const traces = [];
+  // A chosen experiment is the final job, so its curve is already among the experiments.
+  if (!episode.chosen) traces.push(curveTrace("training reward", curve, getReward, experiments.length));
+  if (experiments.length) {
+    for (const [index, experiment] of experiments.entries()) {
+      traces.push(curveTrace(`experiment ${experiment.number}`, experiment.curve, getReward, index));
+    }
+  } else {
+    for (const [index, name] of Object.keys(curve[0]?.rubric ?? {}).entries()) {
+      traces.push(curveTrace(name, curve, (row) => row.rubric[name], index + 1));
+    }
+  }
+  const lastStep = Math.max(0, ...traces.map((trace) => trace.x.length));
+  if (lastStep === 0) {
+    return card("Inner training", faintParagraph(episode.simulated ? "Nothing was trained." : "No curve is stored."));
+  }
+  const layout = { xaxis: stepAxis(lastStep, "inner step"), hovermode: "x" };
+  return card("Inner training", chart("Inner training", traces, { layout }));
+}
+
+function experimentsCard(episode) {
+  const rows = episode.experiments.map((experiment) => [
+    experiment.number,
+    formatNumber(experiment.dev_score),
+    shortModelName(experiment.settings.base_model),
+    experiment.settings.steps,
+    experiment.settings.learning_rate,
+    experiment.tokens,
+    [
+      experiment.number === episode.chosen && el("strong", {}, "chosen "),
+      badges(experiment),
+      experiment.error && wrappingText(experiment.error),
+    ],
+  ]);
+  return card("Experiments", table(["", "dev score", "model", "steps", "learning rate", "tokens", ""], rows));
 }
 
 function itemCards({ episode, items }) {
-  const opening = (item) => (item.prompt == null ? "no transcript" : link(wrapped(item.prompt), `episode/${episode.id}/item/${item.index}`));
-  const list = (some) => (some.length ? table(["item", "prompt", "before", "after"], some.map((item) => [item.index, opening(item), +item.before.toFixed(2), +item.after.toFixed(2)]), { tall: true }) : faint("None."));
-  const [fixed, broke, same] = [1, -1, 0].map((sign) => items.filter((item) => Math.sign(item.after - item.before) === sign));
-  return el("div", { class: "pair" },
-    card(`Training fixed ${fixed.length} of ${items.length} ${episode.split} items`, list(fixed)),
-    card(`Training broke ${broke.length}`, list(broke), folded(`${same.length} scored the same`, list(same))));
+  const fixed = items.filter((item) => item.after > item.before);
+  const broken = items.filter((item) => item.after < item.before);
+  const unchanged = items.filter((item) => item.after === item.before);
+  return el(
+    "div",
+    { class: "pair" },
+    card(`Training fixed ${fixed.length} of ${items.length} ${episode.split} items`, itemTable(episode, fixed)),
+    card(
+      `Training broke ${broken.length}`,
+      itemTable(episode, broken),
+      collapsible(`${unchanged.length} scored the same`, itemTable(episode, unchanged)),
+    ),
+  );
 }
 
-async function itemView([id, index]) {
-  const found = await source.get(`episode/${id}/item/${index}`);
-  const { episode, before, after } = found;
-  const side = (title, one) => card(
-    [title, one && el("span", { class: one.score >= 1 ? "good" : "bad" }, `: score ${+one.score.toFixed(3)}`)],
-    one ? [conversation(one.messages), faint(`It stopped with: ${one.stop_reason}.`)] : faint("No transcript is stored."));
-  return [found, () => [
-    heading(`Item ${found.index} of `, link(episode.id, `episode/${episode.id}`), marks(episode)),
-    facts([["split", episode.split], ["model", shortModel(episode.base_model)], after.item.answer != null && ["right answer", String(after.item.answer)]]),
-    el("div", { class: "pair" }, side("Before training", before), side("After training", after)),
-    el("section", {}, folded("The whole item", el("pre", {}, JSON.stringify(after.item, null, 2)))),
-  ]];
+function itemTable(episode, items) {
+  if (!items.length) return faintParagraph("None.");
+  const rows = items.map((item) => [
+    item.index,
+    item.prompt == null ? "no transcript" : link(wrappingText(item.prompt), `episode/${episode.id}/item/${item.index}`),
+    roundTo(item.before, 2),
+    roundTo(item.after, 2),
+  ]);
+  return table(["item", "prompt", "before", "after"], rows, { tall: true });
+}
+
+async function itemView([episodeId, index]) {
+  const data = await dataSource.get(`episode/${episodeId}/item/${index}`);
+  const { episode, before, after } = data;
+  const render = () => [
+    heading(`Item ${data.index} of `, link(episode.id, `episode/${episode.id}`), badges(episode)),
+    factList([
+      ["split", episode.split],
+      ["model", shortModelName(episode.base_model)],
+      after.item.answer != null && ["right answer", String(after.item.answer)],
+    ]),
+    el("div", { class: "pair" }, transcriptCard("Before training", before), transcriptCard("After training", after)),
+    el("section", {}, collapsible("The whole item", el("pre", {}, JSON.stringify(after.item, null, 2)))),
+  ];
+  return { data, render };
+}
+
+function transcriptCard(title, transcript) {
+  if (!transcript) return card(title, faintParagraph("No transcript is stored."));
+  const score = el(
+    "span",
+    { class: transcript.score >= 1 ? "good" : "bad" },
+    `: score ${roundTo(transcript.score, 3)}`,
+  );
+  return card(
+    [title, score],
+    conversation(transcript.messages),
+    faintParagraph(`Stop reason: ${transcript.stop_reason}.`),
+  );
 }

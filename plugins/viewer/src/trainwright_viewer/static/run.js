@@ -1,91 +1,231 @@
-// A run along its arc, with another laid over it if one is chosen.
+// The page of one run. Its charts begin with the steps of any run that it was warm-started from, and a step's
+// `arc_step` is its position in that whole sequence. A second run can be overlaid in dotted lines.
+//
+// In this file, `runPages` is an array with the run's data, followed by the overlaid run's data if there is one.
 
-async function runView([id], query) {
-  const both = await Promise.all(present([id, query.with]).map((run) => source.get(`run/${run}`)));
-  const { run, steps, others, weights, budget, home_usd } = both[0];
-  const overlay = (other) => (location.hash = address(`run/${run.id}`, { with: other }));
-  const named = (prefix) => unique(both.flatMap((one) => one.steps.flatMap(Object.keys)).filter((key) => key.startsWith(prefix)));
-  const weighted = (term) => (term in weights ? `${term} (${weights[term]})` : term);
-  const terms = Object.fromEntries(named("reward/").map((key) => [key, weighted(key.slice(7))]));
-  const models = Object.fromEntries(named("base_model/").map((key) => [key, shortModel(key)]));
-  const share = { yaxis: { range: [-0.05, 1.05], tickformat: ".0%" } };
-  const most = (keys) => Math.max(1, ...both.flatMap((one) => one.steps.flatMap((step) => keys.map((key) => step[key] ?? 0))));
-  const counted = (...keys) => ({ yaxis: { range: [-0.05 * most(keys), 1.05 * most(keys)] } });
-  const recorded = (key) => both.some((one) => one.steps.some((step) => step[key] != null));
-  const plot = (title, series, layout, height) => Object.keys(series).some(recorded) && arcCard(both, title, series, layout, height);
-  return [both, () => [
-    heading(run.id, marks(run)),
-    facts([
-      ["steps", `${run.steps} of ${run.total_steps}`], ["last reward", number(run.mean_reward)], ["outer trainer", run.outer], ["tasks", run.tasks],
-      !recorded("held_out_reward") && ["held out", "no score"],
-      run.start && ["warm start", link(run.start, `run/${run.start.split(":")[0]}`)],
-      [run.simulated ? "home's simulated spending" : "home's spending", dollars(home_usd) + (budget.total_usd == null ? "" : ` of ${dollars(budget.total_usd)}`)],
-    ]),
-    el("div", { class: "row" },
-      link("Its episodes", "episodes", { run: run.id }),
-      others.length > 0 && chooser("Overlay", query.with, others, overlay, { none: "none" }),
-      both[1] && el("span", {}, "Dotted lines are ", link(both[1].run.id, `run/${both[1].run.id}`), marks(both[1].run)),
-      el("span", { class: "faint" }, "Bands hold the middle 80% of a step's episodes. A point leads to its step.")),
-    plot("Reward", { mean_reward: "mean reward" }, {}, 280),
-    el("div", { class: "grid" },
-      plot("Reward by term, before its weight", terms),
-      plot("Score of the trained model", { post: "post", uplift: "uplift" }),
-      plot("Validation and success", { validation_rate: "valid job", job_success_rate: "job finished" }, share),
-      recorded("held_out_reward") && plot("Held-out transfer", { mean_reward: "training", held_out_reward: "held out" }),
-      plot("Model choice and [prime_rl]", { ...models, prime_rl_share: "sets [prime_rl]" }, share),
-      plot("Distinct jobs", { distinct_jobs: "distinct jobs", left_out: "episodes left out" }, counted("distinct_jobs", "left_out")),
-      plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "most" }, counted("staleness_max")),
-      spendCard(both[0])),
-    card("Steps", steps.length ? stepTable(steps, run) : faint("No step has finished yet.")),
-  ]];
+async function runView([runId], query) {
+  const runPages = await Promise.all(compact([runId, query.with]).map((id) => dataSource.get(`run/${id}`)));
+  const { run, steps } = runPages[0];
+  const render = () => [
+    heading(run.id, badges(run)),
+    runFacts(runPages),
+    runControls(runPages, query),
+    metricCard(runPages, "Reward", { mean_reward: "mean reward" }, { height: 280, labelWarmStarts: true }),
+    el("div", { class: "grid" }, secondaryMetricCards(runPages), spendingCard(runPages[0])),
+    card("Steps", steps.length ? stepTable(steps, run) : faintParagraph("No step has finished yet.")),
+  ];
+  return { data: runPages, render };
 }
 
-function arcCard(both, title, series, layout = {}, height = undefined) {
-  const traces = both.flatMap(({ run, steps }, overlaid) =>
-    Object.entries(series).flatMap(([key, label], index) => {
-      const value = (step) => step[key] ?? (key.startsWith("base_model/") && step.distinct_jobs ? 0 : null);
-      const known = steps.filter((step) => value(step) != null);
-      const [x, tint] = [known.map((step) => step.arc_step), colour(Object.keys(series).length > 1 ? index : overlaid)];
-      const customdata = known.map((step) => `run/${step.run}/step/${step.step}`);
-      const trace = line(overlaid ? run.id : label, x, known.map(value), tint, { customdata, dash: overlaid ? "dot" : undefined });
-      const alone = Object.keys(series).length === 1;
-      const bands = !overlaid || alone ? [band(x, known.map((step) => step.bands[key]), tint)] : [];
-      return known.length ? [...bands, { ...trace, showlegend: !overlaid || alone }] : [];
-    }));
-  const steps = both[0].steps;
-  const joints = steps.filter((step, index) => index && step.run !== steps[index - 1].run).map((step) => ({
-    type: "line", x0: step.arc_step - 0.5, x1: step.arc_step - 0.5, yref: "paper", y0: 0, y1: 1,
-    line: { color: "#888", width: 1, dash: "dash" }, label: { text: height ? "warm start" : "", textposition: "end", yanchor: "top", xanchor: "left", textangle: 0 },
-  }));
-  const xaxis = stepAxis(Math.max(...both.map((one) => one.steps.length)), "outer step");
-  const onClick = (path) => path && (location.hash = address(path));
-  return card(title, chart(title, traces, { layout: { ...layout, xaxis, shapes: joints, hovermode: "x" }, height, onClick }));
+function allSteps(runPages) {
+  return runPages.flatMap((page) => page.steps);
 }
 
-function spendCard({ costs, budget }) {
-  const kind = (row) => row.kind.replace("_", " ") + (row.simulated ? " (simulated)" : "");
-  const kinds = unique(costs.filter((row) => row.usd).map(kind));
-  const unpriced = total(costs, "unpriced");
-  const caveat = unpriced > 0 && faint(`${unpriced} entries have no known price.`);
-  if (!kinds.length) return card("Spending", faint("Nothing was spent."), caveat);
-  const x = Array.from({ length: Math.max(...costs.map((row) => row.step)) }, (_, index) => index + 1);
-  const traces = kinds.map((name, index) => {
-    const byStep = x.map(() => 0);
-    for (const row of costs) if (kind(row) === name) byStep[row.step - 1] += row.usd;
-    let sum = 0;
-    return { type: "bar", name: inert(name), x, y: byStep.map((usd) => (sum += usd)), marker: { color: colour(index) }, yhoverformat: ".2f" };
+function hasMetric(runPages, metric) {
+  return allSteps(runPages).some((step) => step[metric] != null);
+}
+
+function runFacts(runPages) {
+  const { run, budget, home_usd: homeUsd } = runPages[0];
+  let spending = formatDollars(homeUsd);
+  if (budget.total_usd != null) spending += ` of ${formatDollars(budget.total_usd)}`;
+  return factList([
+    ["steps", `${run.steps} of ${run.total_steps}`],
+    ["last reward", formatNumber(run.mean_reward)],
+    ["outer trainer", run.outer],
+    ["tasks", run.tasks],
+    !hasMetric(runPages, "held_out_reward") && ["held out", "no score"],
+    run.start && ["warm start", link(run.start, `run/${run.start.split(":")[0]}`)],
+    [run.simulated ? "home's simulated spending" : "home's spending", spending],
+  ]);
+}
+
+function runControls(runPages, query) {
+  const { run, others } = runPages[0];
+  const overlaidRun = runPages[1]?.run;
+  const setOverlay = (otherId) => navigateTo(`run/${run.id}`, { with: otherId });
+  return el(
+    "div",
+    { class: "row" },
+    link("This run's episodes", "episodes", { run: run.id }),
+    others.length > 0 && dropdown("Overlay", query.with, others, setOverlay, { emptyLabel: "none" }),
+    overlaidRun &&
+      el("span", {}, "Dotted lines are ", link(overlaidRun.id, `run/${overlaidRun.id}`), badges(overlaidRun)),
+    faintText("Bands cover the middle 80% of a step's episodes. Click a point to open its step."),
+  );
+}
+
+function secondaryMetricCards(runPages) {
+  const { weights } = runPages[0];
+  const steps = allSteps(runPages);
+  const termLabels = {};
+  const modelLabels = {};
+  for (const metric of unique(steps.flatMap(Object.keys))) {
+    if (metric.startsWith("reward/")) {
+      const term = metric.slice("reward/".length);
+      termLabels[metric] = term in weights ? `${term} (${weights[term]})` : term;
+    } else if (metric.startsWith("base_model/")) {
+      modelLabels[metric] = shortModelName(metric);
+    }
+  }
+
+  const percentAxis = { range: [-0.05, 1.05], tickformat: ".0%" };
+  function countAxis(...metrics) {
+    const highest = Math.max(1, ...steps.flatMap((step) => metrics.map((metric) => step[metric] ?? 0)));
+    return { range: [-0.05 * highest, 1.05 * highest] };
+  }
+
+  const plot = (title, labels, yaxis) => metricCard(runPages, title, labels, { yaxis });
+  return [
+    plot("Reward by term, before weighting", termLabels),
+    plot("Score of the trained model", { post: "post", uplift: "uplift" }),
+    plot("Validation and success", { validation_rate: "valid job", job_success_rate: "job finished" }, percentAxis),
+    hasMetric(runPages, "held_out_reward") &&
+      plot("Held-out transfer", { mean_reward: "training", held_out_reward: "held out" }),
+    plot("Model choice and [prime_rl]", { ...modelLabels, prime_rl_share: "sets [prime_rl]" }, percentAxis),
+    plot(
+      "Distinct jobs",
+      { distinct_jobs: "distinct jobs", left_out: "episodes left out" },
+      countAxis("distinct_jobs", "left_out"),
+    ),
+    plot("Staleness, in updates", { staleness_mean: "mean", staleness_max: "max" }, countAxis("staleness_max")),
+  ];
+}
+
+/**
+ * Return a card that charts metrics by outer step, or null if none of them was recorded.
+ * `labels` maps each metric to its name in the legend.
+ */
+function metricCard(runPages, title, labels, { yaxis, height, labelWarmStarts = false } = {}) {
+  if (!Object.keys(labels).some((metric) => hasMetric(runPages, metric))) return null;
+  const traces = runPages.flatMap((page, runIndex) => metricTraces(page, runIndex, labels));
+  const lastStep = Math.max(...runPages.map((page) => page.steps.length));
+  const layout = {
+    yaxis,
+    xaxis: stepAxis(lastStep, "outer step"),
+    shapes: warmStartLines(runPages[0].steps, labelWarmStarts ? "warm start" : ""),
+    hovermode: "x",
+  };
+  const onClick = (stepPath) => {
+    if (stepPath) navigateTo(stepPath);
+  };
+  return card(title, chart(title, traces, { layout, height, onClick }));
+}
+
+/** Return one run's lines and bands. `runIndex` is 0 for the page's own run, and 1 for the overlaid run. */
+function metricTraces({ run, steps }, runIndex, labels) {
+  const isOverlay = runIndex > 0;
+  const isSingleMetric = Object.keys(labels).length === 1;
+  // With several metrics, colours tell the metrics apart, so the overlaid run gets no bands and no legend entries.
+  const showInFull = !isOverlay || isSingleMetric;
+  return Object.entries(labels).flatMap(([metric, label], metricIndex) => {
+    const measuredSteps = steps.filter((step) => metricValue(step, metric) != null);
+    if (!measuredSteps.length) return [];
+    const x = measuredSteps.map((step) => step.arc_step);
+    const y = measuredSteps.map((step) => metricValue(step, metric));
+    const colour = seriesColour(isSingleMetric ? runIndex : metricIndex);
+    const line = lineTrace(isOverlay ? run.id : label, x, y, colour, {
+      customdata: measuredSteps.map((step) => `run/${step.run}/step/${step.step}`),
+      dash: isOverlay ? "dot" : undefined,
+    });
+    line.showlegend = showInFull;
+    if (!showInFull) return [line];
+    const ranges = measuredSteps.map((step) => step.bands[metric]);
+    return [bandTrace(x, ranges, colour), line];
   });
-  const [setting, cap] = budget.run_usd == null ? ["total_usd", budget.total_usd] : ["run_usd", budget.run_usd];
-  if (cap != null) traces.push({ ...line(`budget.${setting}`, [0, x.length + 1], [cap, cap], COLOURS[5], { dash: "dash" }), mode: "lines" });
-  const layout = { barmode: "stack", hovermode: "x", xaxis: stepAxis(x.length, "this run's step"), yaxis: { tickprefix: "$", rangemode: "tozero" } };
-  return card("Spending so far", chart("Spending so far", traces, { layout }), caveat);
+}
+
+function metricValue(step, metric) {
+  if (step[metric] != null) return step[metric];
+  // A step records only the models that its jobs chose, so every other model's share is zero.
+  if (metric.startsWith("base_model/") && step.distinct_jobs) return 0;
+  return null;
+}
+
+/** Return a dashed vertical line for each point at which one run was warm-started from another. */
+function warmStartLines(steps, label) {
+  const firstSteps = steps.filter((step, index) => index > 0 && step.run !== steps[index - 1].run);
+  return firstSteps.map((step) => ({
+    type: "line",
+    x0: step.arc_step - 0.5,
+    x1: step.arc_step - 0.5,
+    yref: "paper",
+    y0: 0,
+    y1: 1,
+    line: { color: "#888", width: 1, dash: "dash" },
+    label: { text: label, textposition: "end", yanchor: "top", xanchor: "left", textangle: 0 },
+  }));
+}
+
+function spendingCard({ costs, budget }) {
+  const categoryOf = (row) => row.kind.replace("_", " ") + (row.simulated ? " (simulated)" : "");
+  const categories = unique(costs.filter((row) => row.usd).map(categoryOf));
+  const unpriced = sumOf(costs, "unpriced");
+  const unpricedNote = unpriced > 0 && faintParagraph(`${unpriced} entries have no known price.`);
+  if (!categories.length) return card("Spending", faintParagraph("Nothing was spent."), unpricedNote);
+
+  const stepCount = Math.max(...costs.map((row) => row.step));
+  const x = Array.from({ length: stepCount }, (_, index) => index + 1);
+  const traces = categories.map((category, index) => {
+    const rows = costs.filter((row) => categoryOf(row) === category);
+    return {
+      type: "bar",
+      name: escapeLabel(category),
+      x,
+      y: cumulativeDollars(rows, stepCount),
+      marker: { color: seriesColour(index) },
+      yhoverformat: ".2f",
+    };
+  });
+  const budgetKey = budget.run_usd == null ? "total_usd" : "run_usd";
+  const cap = budget[budgetKey];
+  if (cap != null) {
+    const capLine = lineTrace(`budget.${budgetKey}`, [0, stepCount + 1], [cap, cap], COLOURS[5], { dash: "dash" });
+    traces.push({ ...capLine, mode: "lines" });
+  }
+  const layout = {
+    barmode: "stack",
+    hovermode: "x",
+    xaxis: stepAxis(stepCount, "this run's step"),
+    yaxis: { tickprefix: "$", rangemode: "tozero" },
+  };
+  return card("Spending so far", chart("Spending so far", traces, { layout }), unpricedNote);
+}
+
+/** Return the total spent by the end of each step, from step 1 to `stepCount`. */
+function cumulativeDollars(costRows, stepCount) {
+  const totals = Array(stepCount).fill(0);
+  for (const row of costRows) totals[row.step - 1] += row.usd;
+  for (let index = 1; index < stepCount; index++) totals[index] += totals[index - 1];
+  return totals;
 }
 
 function stepTable(steps, run) {
-  const cells = (step) => [
-    link(`Step ${step.arc_step}`, `run/${step.run}/step/${step.step}`), number(step.mean_reward), number(step.held_out_reward), number(step.post), toned(step.uplift),
-    percent(step.validation_rate), percent(step.job_success_rate), step.episodes, step.distinct_jobs, percent(step.cached_share),
-    [marks(step), step.run === run.id ? "" : step.run],
+  const headers = [
+    "",
+    "reward",
+    "held out",
+    "post",
+    "uplift",
+    "valid",
+    "finished",
+    "episodes",
+    "distinct jobs",
+    "cached",
+    "",
   ];
-  return table(["", "reward", "held out", "post", "uplift", "valid", "finished", "episodes", "distinct jobs", "cached", ""], steps.map(cells), { tall: true });
+  const rows = steps.map((step) => [
+    link(`Step ${step.arc_step}`, `run/${step.run}/step/${step.step}`),
+    formatNumber(step.mean_reward),
+    formatNumber(step.held_out_reward),
+    formatNumber(step.post),
+    colouredNumber(step.uplift),
+    formatPercent(step.validation_rate),
+    formatPercent(step.job_success_rate),
+    step.episodes,
+    step.distinct_jobs,
+    formatPercent(step.cached_share),
+    [badges(step), step.run === run.id ? "" : step.run],
+  ]);
+  return table(headers, rows, { tall: true });
 }
