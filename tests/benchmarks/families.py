@@ -1,6 +1,8 @@
-"""Each family's reference job at `tiny`, on the test split of a new home's eval seed, as a Markdown table.
+"""Runs each family's reference job at the `tiny` level, and prints its scores on the test split as a Markdown table.
 
-Give it a folder for the home. Run again with the same folder, it goes on where it stopped.
+Usage: families.py HOME [FAMILY ...]
+
+A new home draws a new eval seed. If the benchmark is interrupted, run it with the same home to resume it.
 """
 
 import asyncio
@@ -14,12 +16,20 @@ FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meetin
 async def main(home, families):
     print("| Family | Baseline | Reference job | Uplift | 95% interval | Also trained on |\n|---|---|---|---|---|---|")
     async with tw.Engine(tw.Settings(home=home, eval={"split": "test"})) as engine:
-        for task in map(engine.task, families):
-            e = await engine.run_episode(task, engine.policy(task, 0), 0)
-            assert e.status == "completed", e.error
-            interval = "{:+.2f} to {:+.2f}".format(*e.uplift_ci)
-            cells = (f"`{task.family}`", f"{e.pre:.2f}", f"{e.post:.2f}", f"{e.uplift:+.2f}", interval)
-            print(f"| {' | '.join(cells)} | {e.result.trained.overlap:.0%} |", flush=True)
+        for family in families:
+            task = engine.task(family)
+            episode = await engine.run_episode(task, engine.policy(task, 0), 0)
+            assert episode.status == "completed", episode.error
+            low, high = episode.uplift_ci
+            cells = [
+                f"`{task.family}`",
+                f"{episode.pre:.2f}",
+                f"{episode.post:.2f}",
+                f"{episode.uplift:+.2f}",
+                f"{low:+.2f} to {high:+.2f}",
+                f"{episode.result.trained.overlap:.0%}",
+            ]
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import operator
 import random
 import re
 
@@ -10,6 +11,7 @@ from trainwright_calc_chain import CalcChain
 from trainwright_calc_chain.world import calc
 
 FAMILY = CalcChain()
+OPERATIONS = {"Add": operator.add, "Subtract": operator.sub, "Multiply": operator.mul, "Divide": operator.floordiv}
 
 
 class TestConformance(testing.FamilySuite):
@@ -18,27 +20,27 @@ class TestConformance(testing.FamilySuite):
 
 
 @given(st.sampled_from(list(FAMILY.levels)), st.integers(0, 2**64))
-def test_the_answer_follows_from_the_prompt_and_the_solver_reaches_it_in_time(level, seed):
+def test_the_answer_follows_from_the_prompt_and_the_solver_reaches_it_within_the_turn_limit(level, seed):
     item = FAMILY.item(level, random.Random(seed))
     assert item == FAMILY.item(level, random.Random(seed))
     value = 0
     for word, digits in re.findall(r"(\w+)\D*(\d+)\.", item["prompt"]):
-        n = int(digits)
-        value = {"Start": n, "Add": value + n, "Subtract": value - n, "Multiply": value * n, "Divide": value // n}[word]
+        value = int(digits) if word == "Start" else OPERATIONS[word](value, int(digits))
     calls, answer = FAMILY.solve(item)
-    assert [calc(item, **arguments) for _, arguments in calls][-1] == answer == str(value)
+    results = [calc(item, **arguments) for _, arguments in calls]
+    assert results[-1] == answer == str(value)
     assert len(calls) < FAMILY.levels[level].limits.max_turns
 
 
 @pytest.mark.parametrize("answer", ["42", " 42\n", "42.", "42.00"])
-def test_grading_forgives_form(answer):
+def test_grading_ignores_spacing_a_full_stop_and_trailing_zeros(answer):
     assert FAMILY.grade({"answer": "42"}, Rollout(answer, "answer")) == 1
 
 
 @pytest.mark.parametrize(
     "answer", [None, "", "41", "420", "-42", "42.5", "42.01", "42, 43", "42. 43", "40+2", "It is 42"]
 )
-def test_grading_accepts_nothing_else(answer):
+def test_grading_rejects_other_numbers_words_and_lists(answer):
     assert FAMILY.grade({"answer": "42"}, Rollout(answer, "answer")) == 0
 
 
@@ -50,6 +52,6 @@ def test_the_calculator_is_exact(expression, result):
 @pytest.mark.parametrize(
     "expression", ["9**9**9", "1/0", "__import__('os')", "1e999999999", "()", "1+" * 200 + "1", "", "..."]
 )
-def test_the_calculator_runs_no_code_and_takes_no_time(expression):
+def test_the_calculator_rejects_code_and_expensive_expressions(expression):
     with pytest.raises(ValueError, match=r"use numbers|division by zero"):
         calc({}, expression)

@@ -29,11 +29,11 @@ def test_the_prompt_and_the_transactions_lead_to_the_answer(item):
 
 
 @pytest.mark.parametrize("amounts", ["50 +7 -12", "50+7-12", "50, 7, -12", " +50 + 7 - 12 "])
-def test_amounts_may_be_written_in_several_ways(amounts):
+def test_the_total_tool_accepts_amounts_written_in_several_ways(amounts):
     assert world.total({}, amounts) == "45"
 
 
 @pytest.mark.parametrize("amounts", ["", "5 * 3", "1.5", "+3(void)", "1 " * 499 + "x", "1" + " " * 900 + "x"])
-def test_anything_else_is_refused_at_once(amounts):
+def test_malformed_amounts_are_refused_without_slow_backtracking(amounts):
     with pytest.raises(ValueError, match="give amounts"):
         world.total({}, amounts)

@@ -28,6 +28,6 @@ def test_one_time_suits_everyone_and_every_calendar_is_needed_to_find_it(item):
         assert len(set.intersection(*calendars[:skipped], *calendars[skipped + 1 :])) > 1
 
 
-def test_an_unknown_person_is_explained():
+def test_an_unknown_person_gives_a_clear_error():
     with pytest.raises(ValueError, match="no such person"):
         world.free({"calendars": {}}, "Ada")

@@ -26,11 +26,13 @@ def test_the_prompt_leads_to_the_answer_through_different_people(item):
         path.append(world.lookup(item, path[-1], relation).removeprefix("person "))
     assert path[-1] == item["answer"]
     assert len(set(path)) == len(path)
-    assert all(len({name, *map(links.get, world.RELATIONS)}) == 5 for name, links in item["people"].items())
+    for person, links in item["people"].items():
+        related = [links[relation] for relation in world.RELATIONS]
+        assert len({person, *related}) == 5, "a person's four relations must be four other people"
 
 
 @given(ITEMS)
-def test_lookups_forgive_case_and_explain_a_miss(item):
+def test_lookups_ignore_case_and_report_an_unknown_field(item):
     assert world.lookup(item, f" {item['start'].upper()}", "City") == item["people"][item["start"]]["city"]
     with pytest.raises(ValueError, match="no such field"):
         world.lookup(item, item["start"], "cousin")

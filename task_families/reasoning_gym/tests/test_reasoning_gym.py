@@ -28,7 +28,8 @@ def grade(family, item, answer):
 
 
 def test_every_generator_is_offered_or_withheld_for_a_reason():
-    assert sorted([*OFFERED, *(name for names in WITHHELD.values() for name in names)]) == sorted(DATASETS)
+    withheld = [name for names in WITHHELD.values() for name in names]
+    assert sorted([*OFFERED, *withheld]) == sorted(DATASETS)
 
 
 @pytest.mark.parametrize("name", OFFERED)
@@ -42,7 +43,7 @@ def test_the_right_answer_scores_1_and_a_reply_is_never_run_as_code(folder, name
     assert not (folder / "ran").exists()
 
 
-def test_that_check_catches_a_withheld_scorer(folder):
+def test_a_withheld_scorer_does_run_a_reply_as_code(folder):
     dataset = reasoning_gym.create_dataset("spiral_matrix", seed=0, size=1)
     dataset.score_answer("[open('ran', 'w').close()]", dataset[0])
     assert (folder / "ran").exists()
@@ -50,24 +51,23 @@ def test_that_check_catches_a_withheld_scorer(folder):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_every_generator_repeats_in_another_process():
+def test_every_generator_gives_the_same_items_in_another_process():
     code = (
         "import json, random; from trainwright_reasoning_gym import FAMILIES\n"
         "items = {n: [f().item('', random.Random(s)) for s in range(20)] for n, f in FAMILIES.items()}\n"
         "print('\\n' + json.dumps(items))  # One generator prints dots."
     )
-    runs = [
-        subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, env={**os.environ, "PYTHONHASHSEED": n})
-        for n in "12"
-    ]
+    environments = [{**os.environ, "PYTHONHASHSEED": hash_seed} for hash_seed in ("1", "2")]
+    runs = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, env=env) for env in environments]
     first, second = (json.loads(run.communicate()[0].splitlines()[-1]) for run in runs)
     assert [name for name in OFFERED if first[name] != second[name]] == []
 
 
-def test_scores_are_the_librarys_own():
+def test_scores_come_from_the_librarys_scorer():
     family = FAMILIES["leg_counting"]()
     item = family.item("tiny", random.Random(0))
-    dataset, reply = reasoning_gym.create_dataset("leg_counting", seed=item["seed"]), f"about {item['answer']}"
+    dataset = reasoning_gym.create_dataset("leg_counting", seed=item["seed"])
+    reply = f"about {item['answer']}"
     assert 0 < grade(family, item, reply) == dataset.score_answer(reply, dataset[0]) < 1
 
 
@@ -87,6 +87,5 @@ def test_a_bad_option_is_a_config_error(lab, option, cause):
 
 
 def test_a_mistyped_generator_gets_a_hint(lab):
-    assert (
-        "did you mean reasoning_gym/chain_sum" in lab.json("run", "--task", "reasoning_gym/chain_sun", code=2)["error"]
-    )
+    error = lab.json("run", "--task", "reasoning_gym/chain_sun", code=2)["error"]
+    assert "did you mean reasoning_gym/chain_sum" in error

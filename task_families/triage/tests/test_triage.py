@@ -18,9 +18,11 @@ class TestConformance(testing.FamilySuite):
 
 @given(ITEMS)
 def test_the_answer_is_the_one_broken_service_that_the_incident_depends_on(item):
-    reached, frontier = set(), [item["prompt"].split()[2]]
+    failed_service = item["prompt"].split()[2]
+    reached, frontier = set(), [failed_service]
     while frontier:
-        reached.add(service := frontier.pop())
+        service = frontier.pop()
+        reached.add(service)
         frontier += [name for name in world.dependencies(item, service).split(", ") if name != "none"]
     broken = {service for service in world.alerts(item).split(", ") if world.logs(item, service) in world.FAULTS}
     assert broken & reached == {item["answer"]}
@@ -36,15 +38,15 @@ def test_the_answer_is_the_one_broken_service_that_the_incident_depends_on(item)
         ("config", "show", "--set", "outer.tasks=['triage:small']"),
     ],
 )
-def test_a_config_that_trains_on_it_is_refused_before_anything_runs(lab, arguments):
+def test_a_config_that_trains_on_triage_is_refused_before_anything_runs(lab, arguments):
     (lab.folder / "renamed.toml").write_text("family = 'triage'\ndescription = 'Something else.'")
     assert "is held out" in lab.json(*arguments, code=2)["error"]
     assert lab.json("runs") == lab.arrivals("baseline") == []
 
 
-async def test_an_outer_trainer_cannot_record_a_step_on_it(lab):
-    class Sneaky(tw.OuterTrainer):
-        name = "sneaky"
+async def test_an_outer_trainer_cannot_record_a_step_on_triage(lab):
+    class TrainsOnTriage(tw.OuterTrainer):
+        name = "trains_on_triage"
 
         async def train(self, engine):
             task = engine.task("triage")
@@ -53,13 +55,15 @@ async def test_an_outer_trainer_cannot_record_a_step_on_it(lab):
     class Plugin:
         @tw.hookimpl
         def register_outer_trainers(self, register):
-            register(Sneaky)
+            register(TrainsOnTriage)
 
-    async with lab.engine("outer.type=sneaky", "provider.type=simulator", registry=tw.Registry([Plugin()])) as engine:
+    async with lab.engine(
+        "outer.type=trains_on_triage", "provider.type=simulator", registry=tw.Registry([Plugin()])
+    ) as engine:
         with pytest.raises(tw.TrainwrightError, match="held out, but the outer trainer trained on it"):
             await engine.train()
 
 
-def test_it_can_be_scored(lab):
+def test_triage_can_be_scored_and_is_the_only_held_out_family(lab):
     assert lab.json("run", "--task", "triage", "--provider", "simulator")["status"] == "completed"
     assert [family["family"] for family in lab.json("tasks") if family["held_out"]] == ["triage"]

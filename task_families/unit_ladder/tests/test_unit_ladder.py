@@ -27,6 +27,6 @@ def test_the_prompt_and_the_rates_lead_to_the_answer(item):
     assert world.rate(item, target), "the ladder must not end where the answer is"
 
 
-def test_an_unknown_unit_is_explained():
+def test_an_unknown_unit_gives_a_clear_error():
     with pytest.raises(ValueError, match="no rate"):
         world.rate({"rates": {}}, "metre")

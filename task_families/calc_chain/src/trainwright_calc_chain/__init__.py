@@ -1,4 +1,8 @@
-"""The calc_chain family: follow a chain of arithmetic with a calculator."""
+"""In the calc_chain family, the model follows a chain of arithmetic operations with a calculator.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""A CSV, TSV or JSON Lines file as rows of text, one at a time. No cell is ever converted, so 007 stays 007."""
+"""Streams a CSV, TSV or JSON Lines file as rows of text. Cells are never converted, so 007 stays 007."""
 
 import csv
 import itertools
@@ -7,135 +7,180 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from trainwright import ConfigError, open_text
-from trainwright_dataset.config import Reading
+from trainwright_dataset.config import ReadOptions
 
 _DELIMITERS = ",;\t|"
-_LINES_ABOVE_THE_HEADER = 50
-_LONGEST_LINE = 1 << 20
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip")
-_UNSEEN = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b")
+_HEADER_SEARCH_LINES = 50
+_MAX_LINE_CHARACTERS = 1 << 20
+_BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip")
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_DOS_END_OF_FILE = "\x1a"
+_INVISIBLE_CHARACTERS = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b")
+"""This table turns no-break spaces into plain spaces, and removes zero-width characters."""
 
 Row = tuple[int, dict[str, str]]
-"""A line's number, and its cells under the names that were asked for."""
+"""A row's line number, and its cells under the column names that the caller asked for."""
 
 
-class Rows:
-    """`wanted` columns must be there. An `optional` one that is not gives empty cells."""
+class _HeaderCandidate(NamedTuple):
+    line: int
+    delimiter: str
+    cells: list[str]
 
-    def __init__(self, path: Path, reading: Reading, wanted: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self._path, self._reading, self._wanted = path, reading, wanted
-        self._names = {name: _plain(name) for name in (*wanted, *optional)}
-        self.encoding = self.delimiter = ""
+
+class RowReader:
+    """Iterates over a file's rows, and raises ConfigError with a line number if the file is malformed.
+
+    The `required` columns must exist. A missing `optional` column gives empty cells. Column names match whatever their
+    case and spacing. `encoding` and `delimiter` are set once iteration has started.
+    """
+
+    def __init__(self, path: Path, options: ReadOptions, required: Sequence[str], optional: Sequence[str] = ()) -> None:
+        self._path = path
+        self._options = options
+        self._required = required
+        self._column_keys = {name: _column_key(name) for name in (*required, *optional)}
+        self.encoding = ""
+        self.delimiter = ""
 
     def __iter__(self) -> Iterator[Row]:
-        if self._path.suffix.lower() in _NOT_TEXT:
-            raise ConfigError(f"{self._path}: save it as CSV, TSV or JSON Lines first")
-        with open_text(self._path, self._reading.encoding) as file:
-            self.encoding, lines = file.encoding, self._lines(file)
-            top = list(itertools.islice(lines, _LINES_ABOVE_THE_HEADER))
-            if not (first := next((line.strip() for line in top if line.strip()), "")):
+        suffix = self._path.suffix.lower()
+        if suffix in _BINARY_SUFFIXES:
+            raise ConfigError(f"{self._path}: this format cannot be read: save it as CSV, TSV or JSON Lines first")
+        with open_text(self._path, self._options.encoding) as file:
+            self.encoding = file.encoding
+            lines = self._read_lines(file)
+            first_lines = list(itertools.islice(lines, _HEADER_SEARCH_LINES))
+            first_text = next((line.strip() for line in first_lines if line.strip()), "")
+            if not first_text:
                 raise ConfigError(f"{self._path}: it is empty")
-            if first.startswith("{") or self._path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-                yield from self._objects(itertools.chain(top, lines))
+            if first_text.startswith("{") or suffix in _JSON_SUFFIXES:
+                yield from self._read_json_rows(itertools.chain(first_lines, lines))
             else:
-                above, header = self._header(top)
-                yield from self._records(itertools.chain(top[above:], lines), above, header)
+                header_line, header = self._find_header(first_lines)
+                yield from self._read_csv_rows(itertools.chain(first_lines[header_line:], lines), header_line, header)
 
-    def fault(self, line: int, message: str) -> ConfigError:
+    def error_at(self, line: int, message: str) -> ConfigError:
+        """Return an error that names the file and the line."""
         return ConfigError(f"{self._path}:{line}: {message}")
 
-    def _lines(self, file: TextIO) -> Iterator[str]:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-            if len(line) == _LONGEST_LINE:
-                raise self.fault(number, f"a line may have {_LONGEST_LINE} characters. JSON takes one object on each")
-            yield line.rstrip("\x1a")
+    def _read_lines(self, file: TextIO) -> Iterator[str]:
+        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == _MAX_LINE_CHARACTERS:
+                problem = f"this line reaches the limit of {_MAX_LINE_CHARACTERS} characters"
+                raise self.error_at(number, f"{problem}: put each row or JSON object on a line of its own")
+            yield line.rstrip(_DOS_END_OF_FILE)
 
-    def _reader(self, lines: Iterator[str], delimiter: str, *, strict: bool) -> Any:
-        quoting: Any = csv.QUOTE_MINIMAL if self._reading.quoted else csv.QUOTE_NONE
+    def _csv_reader(self, lines: Iterator[str], delimiter: str, *, strict: bool) -> Any:
+        quoting: Any = csv.QUOTE_MINIMAL if self._options.quoted else csv.QUOTE_NONE
         return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
 
-    def _header(self, top: Sequence[str]) -> tuple[int, list[str]]:
-        """The first line that names every wanted column, under any delimiter."""
-        tried: list[tuple[int, str, list[str]]] = [
-            (number, delimiter, next(self._reader(iter([line[:100_000]]), delimiter, strict=False), []))
-            for number, line in enumerate(top, 1)
-            for delimiter in _DELIMITERS
-        ]
-        for number, delimiter, cells in tried:
-            header = list(map(_plain, cells))
-            if all(self._names[name] in header for name in self._wanted):
-                if twice := [name for name, plain in self._names.items() if header.count(plain) > 1]:
-                    raise self.fault(number, f"two columns are named {twice[0]!r}")
-                self.delimiter = delimiter
-                return number, header
-        number, _, cells = max(
-            tried, key=lambda t: (sum(_plain(c) in self._names.values() for c in t[2]), len(t[2]) > 1)
-        )
-        raise self._lacking(number, cells)
+    def _find_header(self, first_lines: Sequence[str]) -> tuple[int, list[str]]:
+        """Find the first line that names every required column under some delimiter, and set `delimiter`.
 
-    def _lacking(self, line: int, present: Sequence[str]) -> ConfigError:
-        missing = [name for name in self._wanted if self._names[name] not in map(_plain, present)]
-        there = ", ".join(repr(name[:40]) for name in present[:20])
-        return self.fault(line, f"there is no column {missing[0]!r}, only {there}. Name them in a task file")
+        Return that line's number and its column keys.
+        """
+        candidates = []
+        for number, line in enumerate(first_lines, 1):
+            for delimiter in _DELIMITERS:
+                # The line is cut to stay under the csv module's limit on the size of a cell.
+                reader = self._csv_reader(iter([line[:100_000]]), delimiter, strict=False)
+                candidates.append(_HeaderCandidate(number, delimiter, next(reader, [])))
 
-    def _records(self, lines: Iterator[str], above: int, header: list[str]) -> Iterator[Row]:
-        places = {name: header.index(plain) for name, plain in self._names.items() if plain in header}
-        width = max(place for place, name in enumerate(header, 1) if name)
-        reader, line = self._reader(lines, self.delimiter, strict=True), above + 1
+        for candidate in candidates:
+            header = [_column_key(cell) for cell in candidate.cells]
+            if all(self._column_keys[name] in header for name in self._required):
+                for name, key in self._column_keys.items():
+                    if header.count(key) > 1:
+                        raise self.error_at(candidate.line, f"two columns are named {name!r}: rename one of them")
+                self.delimiter = candidate.delimiter
+                return candidate.line, header
+
+        closest = max(candidates, key=self._header_likeness)
+        raise self._missing_column_error(closest.line, closest.cells)
+
+    def _header_likeness(self, candidate: _HeaderCandidate) -> tuple[int, bool]:
+        known_columns = sum(_column_key(cell) in self._column_keys.values() for cell in candidate.cells)
+        return known_columns, len(candidate.cells) > 1
+
+    def _missing_column_error(self, line: int, present: Sequence[str]) -> ConfigError:
+        present_keys = {_column_key(name) for name in present}
+        missing = next(name for name in self._required if self._column_keys[name] not in present_keys)
+        listing = ", ".join(repr(name[:40]) for name in present[:20])
+        return self.error_at(line, f"there is no column {missing!r}, only {listing}. Name them in a task file")
+
+    def _read_csv_rows(self, lines: Iterator[str], header_line: int, header: list[str]) -> Iterator[Row]:
+        indexes = {name: header.index(key) for name, key in self._column_keys.items() if key in header}
+        width = max(number for number, key in enumerate(header, 1) if key)
+        reader = self._csv_reader(lines, self.delimiter, strict=True)
+        line = header_line + 1
         try:
             for cells in reader:
                 if any(map(str.strip, cells[width:])):
                     advice = f'put a value that holds {self.delimiter!r} in "quotes"'
-                    raise self.fault(line, f"it has {len(cells)} cells, and the header has {width}: {advice}")
-                row = {name: _cell(cells[place]) for name, place in places.items() if place < len(cells)}
-                if any(map(str.strip, cells)) and not self._is_header(row):
-                    yield line, dict.fromkeys(self._names, "") | row
-                line = above + reader.line_num + 1
+                    raise self.error_at(line, f"it has {len(cells)} cells, and the header has {width}: {advice}")
+                row = {name: _clean_cell(cells[index]) for name, index in indexes.items() if index < len(cells)}
+                if any(map(str.strip, cells)) and not self._is_repeated_header(row):
+                    yield line, dict.fromkeys(self._column_keys, "") | row
+                line = header_line + reader.line_num + 1
         except csv.Error as error:
             advice = "If quotation marks in this file are plain text, set quoted = false"
-            raise self.fault(line, f"a quotation mark is not closed, or is stray ({error}). {advice}") from None
+            raise self.error_at(line, f"a quotation mark is not closed, or is stray ({error}). {advice}") from None
 
-    def _is_header(self, row: dict[str, str]) -> bool:
-        """Files that were joined repeat it."""
-        return bool(row) and all(len(cell) < 80 and _plain(cell) == self._names[name] for name, cell in row.items())
+    def _is_repeated_header(self, row: dict[str, str]) -> bool:
+        """Return whether a row repeats the header, as happens where two files were concatenated."""
+        return bool(row) and all(
+            len(cell) < 80 and _column_key(cell) == self._column_keys[name] for name, cell in row.items()
+        )
 
-    def _objects(self, lines: Iterator[str]) -> Iterator[Row]:
-        first = True
+    def _read_json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
+        is_first_row = True
         for number, line in enumerate(lines, 1):
-            if line := line.strip().lstrip("\ufeff"):
-                found = self._object(number, line)
-                cells = {_plain(key): value for key, value in found.items()}
-                if first and any(self._names[name] not in cells for name in self._wanted):
-                    raise self._lacking(number, list(found))
-                first = False
-                yield number, {name: self._text(number, name, cells.get(plain)) for name, plain in self._names.items()}
+            text = line.strip().lstrip("\ufeff")
+            if not text:
+                continue
+            record = self._parse_json_object(number, text)
+            values = {_column_key(name): value for name, value in record.items()}
+            if is_first_row and any(self._column_keys[name] not in values for name in self._required):
+                raise self._missing_column_error(number, list(record))
+            is_first_row = False
+            row = {name: self._json_cell(number, name, values.get(key)) for name, key in self._column_keys.items()}
+            yield number, row
 
-    def _object(self, number: int, line: str) -> dict[str, Any]:
+    def _parse_json_object(self, line: int, text: str) -> dict[str, Any]:
         try:
-            found = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+            record = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
         except (ValueError, RecursionError):
-            found = None
-        if not isinstance(found, dict):
-            raise self.fault(number, "this is not one whole JSON object, which JSON Lines takes on each line")
-        return found
+            record = None
+        if not isinstance(record, dict):
+            raise self.error_at(line, "this is not one whole JSON object: JSON Lines needs one object on each line")
+        return record
 
-    def _text(self, number: int, name: str, value: object) -> str:
+    def _json_cell(self, line: int, name: str, value: object) -> str:
+        if value is None:
+            return ""
         if isinstance(value, dict | list):
-            raise self.fault(number, f"{name} must be text or a number, not a list or an object")
-        text = "" if value is None else value if isinstance(value, str) else json.dumps(value)
+            raise self.error_at(line, f"{name} must be text or a number, not a list or an object")
+        text = value if isinstance(value, str) else json.dumps(value)
+        # A JSON escape can produce half of a surrogate pair, which cannot be encoded.
         if not text.isascii() and text != text.encode(errors="replace").decode():
-            raise self.fault(number, f"{name} is not valid Unicode")
-        return _cell(text)
+            raise self.error_at(line, f"{name} is not valid Unicode: correct its \\u escapes")
+        return _clean_cell(text)
 
 
-def _cell(text: str) -> str:
-    text = text.strip() if text.isascii() else unicodedata.normalize("NFC", text).translate(_UNSEEN).strip()
-    # ="007" is how a spreadsheet is told to keep the zeros.
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text
+def _clean_cell(text: str) -> str:
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE_CHARACTERS)
+    text = text.strip()
+    # People write ="007" to make a spreadsheet keep the leading zeros.
+    if text.startswith('="') and text.endswith('"'):
+        return text[2:-1]
+    return text
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", _cell(name)).casefold()
+def _column_key(name: str) -> str:
+    """Normalize a column name, so that case, spaces, underscores and hyphens do not matter."""
+    return re.sub(r"[\s_-]+", " ", _clean_cell(name)).casefold()

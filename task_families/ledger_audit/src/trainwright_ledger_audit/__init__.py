@@ -1,4 +1,8 @@
-"""The ledger_audit family: find a balance or a mismatch by querying transactions."""
+"""In the ledger_audit family, the model queries transactions to find a balance, or an error in a statement.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""The meeting_slot family: find a time from several calendars."""
+"""In the meeting_slot family, the model reads several calendars to find the one time when everyone is free.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""The persona_hops family: multi-hop questions over a directory of invented people."""
+"""In the persona_hops family, the model answers multi-hop questions about a directory of invented people.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

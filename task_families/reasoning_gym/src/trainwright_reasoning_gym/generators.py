@@ -14,6 +14,7 @@ string_splitting string_synthesis sudoku survo syllogism time_intervals tower_of
 word_sequence_reversal word_sorting zebra_puzzles
 """.split()  # noqa: SIM905
 
+# These generators are not offered. Each key gives the reason.
 WITHHELD = {
     "its scorer gives 1 to any reply": ("game_of_life_halting",),
     "its scorer runs the model's reply as code, outside the sandbox": (

@@ -1,4 +1,8 @@
-"""The triage family: on-call incident triage from alerts, logs and a dependency graph."""
+"""In the triage family, the model uses alerts, logs and a dependency graph to find an incident's root cause.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,8 @@
-"""The unit_ladder family: conversions through invented units whose rates must be looked up."""
+"""In the unit_ladder family, the model converts between invented units by looking up their rates.
+
+world.py is copied into the starter job. Changing it, even a comment, changes what the agent sees and the keys of
+stored jobs.
+"""
 
 from collections.abc import Callable
 

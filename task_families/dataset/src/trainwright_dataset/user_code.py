@@ -1,0 +1,93 @@
+"""Loads the user's grader and tools. They come from one Python file, whose source travels with the task."""
+
+import ast
+import functools
+import sys
+import types
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from trainwright import ConfigError, Tool, derive_seed, open_text
+from trainwright_dataset import graders
+from trainwright_dataset.config import BUILT_IN_GRADERS, DatasetConfig
+
+_MAX_SOURCE_CHARACTERS = 100_000
+_RESERVED_NAMES = {"GRADER", "OPTIONS", "TRAIN", "make_task", "well_formed", "graded", "NUMBER"}
+"""The names that environment.py defines after the user's code, apart from the functions of graders.py."""
+
+
+def read_code(config: DatasetConfig, folder: Path) -> str:
+    """Return the source of the `code` file, or "" if the task has none. A relative path starts at `folder`.
+
+    Raises ConfigError unless the source defines the grader and tools that the options name, and can run in a job.
+    """
+    has_user_grader = config.grader not in BUILT_IN_GRADERS
+    if not config.code:
+        if has_user_grader or config.tools:
+            option = "tools" if config.tools else f"a grader other than {', '.join(BUILT_IN_GRADERS)}"
+            raise ConfigError(f'options: {option} needs code = "FILE.py", the file that defines it')
+        return ""
+
+    path = folder / Path(config.code).expanduser()
+    with open_text(path) as file:
+        source = file.read(_MAX_SOURCE_CHARACTERS + 1)
+    if len(source) > _MAX_SOURCE_CHARACTERS:
+        raise ConfigError(f"{path}: it is longer than {_MAX_SOURCE_CHARACTERS} characters: shorten it")
+    try:
+        definitions = load_definitions(source)
+    except Exception as error:
+        raise ConfigError(f"{path}: {type(error).__name__}: {error}") from None
+
+    required = [*config.tools, config.grader] if has_user_grader else config.tools
+    for name in required:
+        if not isinstance(definitions.get(name), types.FunctionType):
+            raise ConfigError(f"{path}: it has no function {name}: define it, or correct the name in the task file")
+    for name in config.tools:
+        try:
+            Tool.of(definitions[name])
+        except TypeError as error:
+            raise ConfigError(f"{path}: {error}") from None
+    _check_can_run_in_a_job(source, path, definitions)
+    return source
+
+
+@functools.lru_cache(maxsize=8)
+def load_definitions(source: str) -> dict[str, Any]:
+    """Run the source as a module, and return its global names."""
+    module = types.ModuleType(f"dataset_code_{derive_seed(source)}")
+    sys.modules[module.__name__] = module  # A dataclass looks its module up here.
+    exec(compile(source, "code", "exec", dont_inherit=True), vars(module))
+    return vars(module)
+
+
+def build_environment(config: DatasetConfig, source: str, grader_options: dict[str, Any]) -> str:
+    """Return environment.py for the starter and the reference job: the user's code, the graders and the template."""
+    if config.grader in BUILT_IN_GRADERS:
+        grading_call = 'matches(GRADER, rollout.answer, task["answer"], OPTIONS)'
+    else:
+        grading_call = f"{config.grader}(task, rollout)"
+    files = resources.files(__package__)
+    template = (files / "environment.py.txt").read_text("utf-8")
+    environment = (files / "graders.py").read_text("utf-8") + template.format(
+        grader=config.grader, options=grader_options, grading=grading_call, tools=", ".join(config.tools)
+    )
+    return f"{source}\n{environment}" if source else environment
+
+
+def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any]) -> None:
+    grader_functions = {name for name, value in vars(graders).items() if isinstance(value, types.FunctionType)}
+    if clashes := sorted((_RESERVED_NAMES | grader_functions) & definitions.keys()):
+        raise ConfigError(f"{path}: the starter's environment.py uses the name {clashes[0]}: choose another")
+    for module in _imported_modules(source):
+        if module.partition(".")[0] not in sys.stdlib_module_names:
+            raise ConfigError(f"{path}: it imports {module}, but jobs have only the standard library")
+
+
+def _imported_modules(source: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module or "."
