@@ -1,69 +1,11 @@
-"""Reward terms that pay only for what is certain, and do not depend on the GPU that a job drew."""
+"""Reward terms that pay only for statistically clear gains, and do not depend on which GPU ran the job."""
 
 from collections.abc import Callable
 
-from pydantic import Field
+from trainwright import RewardTerm, hookimpl
+from trainwright_reward_strict.terms import StrictJobQuality, StrictTokenCost, StrictValidation
 
-from trainwright import Episode, RewardTerm, Table, hookimpl
-
-
-class StrictValidation(RewardTerm):
-    name = "strict_validation"
-
-    class Config(Table):
-        decay: float = Field(default=0.9, ge=0, le=1)
-
-    def score(self, record: Episode) -> float:
-        return float(self.config.decay ** (record.attempts - 1)) if record.status == "completed" else 0.0
-
-    def describe(self, *, full: bool) -> str:
-        if full:
-            return f"{self.config.decay:g}^(attempts - 1) if the job completes, else 0."
-        return "the job passes the checks in few attempts, and then runs to its end."
-
-
-class StrictJobQuality(RewardTerm):
-    name = "strict_job_quality"
-
-    class Config(Table):
-        post_share: float = Field(default=0.25, ge=0, le=1)
-
-    def score(self, record: Episode) -> float:
-        if record.post is None or record.uplift_ci is None:
-            return 0.0
-        share: float = self.config.post_share
-        return share * record.post + (1 - share) * (1 + record.uplift_ci[0]) / 2
-
-    def describe(self, *, full: bool) -> str:
-        if full:
-            return (
-                f"{self.config.post_share:g} * post + {1 - self.config.post_share:g} * (1 + low) / 2, or 0 if the job "
-                "fails. post is the hidden score. low is the lower end of the 95% interval of its gain over the "
-                "best untrained model."
-            )
-        return "the hidden score, and as much of its gain over the best untrained model as is beyond doubt."
-
-
-class StrictTokenCost(RewardTerm):
-    name = "strict_token_cost"
-
-    class Config(Table):
-        token_limit: int | None = Field(default=None, ge=1)
-        full_uplift: float = Field(default=0.1, gt=0)
-
-    def score(self, record: Episode) -> float:
-        if record.uplift_ci is None or record.result is None or record.result.trained is None:
-            return 0.0
-        limits = record.task.limits
-        limit = self.config.token_limit or limits.max_steps * limits.max_batch_size * limits.context_tokens
-        spare = max(0.0, 1 - record.result.trained.tokens / limit)
-        return float(spare * min(1.0, max(0.0, record.uplift_ci[0] / self.config.full_uplift)))
-
-    def describe(self, *, full: bool) -> str:
-        if full:
-            limit = self.config.token_limit or "the most that the task's limits allow"
-            return f"max(0, 1 - tokens trained / {limit}) * clip(low / {self.config.full_uplift:g}, 0, 1)."
-        return "training uses few tokens. It counts only if the model clearly gains."
+__all__ = ["StrictJobQuality", "StrictTokenCost", "StrictValidation"]
 
 
 @hookimpl
