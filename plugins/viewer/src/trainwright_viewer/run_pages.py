@@ -40,7 +40,7 @@ def run_page(archive: Archive, run_id: str) -> RunPage:
     run = archive.run(run_id)
     settings = run.pop("settings")
     steps = archive.steps(run["id"])
-    scored_episodes = {}
+    scored_episodes: dict[str, dict[str, Any]] = {}
     for source_run in {step["run"] for step in steps}:
         scored_episodes |= {row["id"]: row for row in archive.rewards(source_run)}
     return RunPage(
