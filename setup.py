@@ -23,6 +23,10 @@ MEMBERS = {
     "trainwright-agents": "plugins/agents",
     "trainwright-torch": "plugins/torch",
     "trainwright-viewer": "plugins/viewer",
+    "trainwright-fleet": "providers/fleet",
+    "trainwright-evidence": "plugins/evidence",
+    "trainwright-improve": "plugins/improve",
+    "trainwright-wandb": "plugins/wandb",
 }
 EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},

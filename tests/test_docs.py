@@ -10,7 +10,7 @@ import pytest
 
 import trainwright as tw
 from stand_ins import SUBMIT, Script
-from trainwright.plugins.choosing import effective_settings
+from trainwright.effective_settings import effective_settings
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import load_file
 
 from fake_tinker import FakeTinker as PaperTinker
-from trainwright.store.database import MIGRATIONS
 from trainwright.store.home import Home
+from trainwright.store.migrations import MIGRATIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

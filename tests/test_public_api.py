@@ -11,11 +11,10 @@ import click
 import pydantic
 
 import trainwright as tw
-from trainwright import evidence, fleet, testing, tuning
+from trainwright import evidence, fleet, hookspecs, testing, tuning
 from trainwright.cli.main import cli
+from trainwright.effective_settings import effective_settings
 from trainwright.inputs.tables import flatten
-from trainwright.plugins import hookspecs
-from trainwright.plugins.choosing import effective_settings
 
 PINNED = Path(__file__).parent / "fixtures" / "public_api.txt"
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from trainwright.portable import sandbox
+from trainwright.sandbox import host as sandbox
 
 CONTRACT = "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path"
 TRAIN = ("train", "--outer", "repeater", "--provider", "simulator")

@@ -7,8 +7,9 @@ import click
 import pytest
 
 import trainwright as tw
-from trainwright import testing, toys
+from trainwright import testing
 from trainwright.tasks.splits import draw
+from trainwright.testing import fakes as toys
 
 
 def suite(kind, plugin, folder):

@@ -8,10 +8,10 @@ import pytest
 
 import trainwright as tw
 from trainwright import testing
-from trainwright.evidence.anova import components
-from trainwright.evidence.estimates import estimate, pseudo_values, share, student
-from trainwright.evidence.variance import decompose
-from trainwright.plugins.choosing import chosen_reward
+from trainwright.episodes.reward import configured_reward
+from trainwright_evidence.anova import components
+from trainwright_evidence.estimates import estimate, pseudo_values, share, student
+from trainwright_evidence.variance import decompose
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_the_jackknife_of_a_score_gives_the_score_of_each_block():
     episode = testing.record(0.5)
     episode = episode.model_copy(update={"task": episode.task.model_copy(update={"eval_items": 4})})
     episode = episode.model_copy(update={"result": episode.result.model_copy(update={"scores": (1, 0, 0, 0.5)})})
-    values = pseudo_values(episode, chosen_reward(tw.Settings(), tw.Registry()), lambda e: e.post)
+    values = pseudo_values(episode, configured_reward(tw.Settings(), tw.Registry()), lambda e: e.post)
     assert values == pytest.approx([1, 0, 0, 0.5])
 
 

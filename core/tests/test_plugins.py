@@ -2,7 +2,7 @@ import pytest
 
 import trainwright as tw
 from lab import install
-from trainwright.plugins import registry
+from trainwright import registry
 
 HEAD = "import click, trainwright as tw\n"
 TERM = "class Term(tw.RewardTerm):\n    name = {name!r}\n    def score(self, record): return 7\n"

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 import trainwright as tw
-from trainwright.probe.verdict import probe
+from validation import validate
 
 ENVIRONMENT = """def make_task(rng):
     a, b = rng.randint(10, 99), rng.randint(10, 99)
@@ -28,7 +28,7 @@ ENGINE = tw.Engine()
 def verdict(environment=ENVIRONMENT, job=JOB, level="tiny", **more):
     task = ENGINE.task(f"calc_chain:{level}")
     files = {name: text for name, text in {"environment.py": environment, "job.toml": job, **more}.items() if text}
-    return probe(files, ENGINE.family(task), task, ENGINE.registry.get("inner_trainer", "torch")(), unsafe=False)
+    return validate(files, ENGINE.family(task), task, ENGINE.registry.get("inner_trainer", "torch")())
 
 
 def with_solve(body):

@@ -1,16 +1,15 @@
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trainwright as tw
 from stand_ins import Script
-from trainwright import DIALECTS, Tool, ToolCall, Turn, portable
-from trainwright.portable.rollout import Call, Example, Rules, ToolError, roll_out
+from trainwright import DIALECTS, Tool, ToolCall, Turn
+from trainwright.rollout.loop import Call, Example, Rules, ToolError, roll_out
 
 
 def lookup(task, name: str, field: str):
@@ -29,7 +28,7 @@ TOOLS = tuple(map(Tool.of, (lookup, calc, scale)))
 COMPACT = DIALECTS["compact"]
 
 
-def invoke(name, arguments):
+async def invoke(name, arguments):
     if arguments.get("expression") == "boom":
         raise ToolError("it broke")
     return json.dumps(arguments)
@@ -118,9 +117,12 @@ async def test_the_native_answer_is_the_first_reply_without_a_call():
 
 
 def test_the_loop_and_the_sandbox_run_with_only_the_standard_library(folder):
-    shutil.copytree(Path(portable.__file__).parent, folder / "carried")
+    source = "def make_task(rng): return dict(prompt='hi', answer=1)"
+    job = tw.Job.freeze({"environment.py": source}, tw.JobSettings(base_model="m"))
+    model, rules = tw.Model(name="m", dialect="compact"), Rules("", (), "compact", 1)
+    tw.Recipe(job=job, model=model, limits=tw.Limits(), seed=0, rules=rules).carry(folder)
     code = (
-        "from carried.environment import *; box = Sandbox({'environment.py': 'def make_task(r): return "
-        "dict(prompt=\"hi\", answer=1)'}); print(Environment(box).make_task(0, 0)['prompt']); box.close()"
+        "import pathlib; from portable.carried import CarriedJob\n"
+        "job = CarriedJob(pathlib.Path()); print(job.task(0)['prompt']); job.close()"
     )
     assert subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True).stdout == "hi\n"

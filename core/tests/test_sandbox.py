@@ -13,11 +13,13 @@ import pytest
 
 import trainwright_calc_chain
 from lab import alive, wait_until
-from trainwright.portable import sandbox as sandbox_module
-from trainwright.portable import seccomp
-from trainwright.portable.environment import Environment
-from trainwright.portable.rollout import Rules
-from trainwright.portable.sandbox import EnvironmentFault, Sandbox, SandboxLimits, SandboxUnavailable
+from trainwright.rollout.concurrency import run_blocking
+from trainwright.rollout.environment import EnvironmentFault, play
+from trainwright.rollout.loop import Rules
+from trainwright.sandbox import host as sandbox_module
+from trainwright.sandbox import seccomp
+from trainwright.sandbox.host import Sandbox, SandboxLimits, SandboxUnavailable
+from trainwright.sandbox.python_environment import PythonEnvironment
 
 
 def attempt(body, files=None, **options):
@@ -27,7 +29,7 @@ def attempt(body, files=None, **options):
         textwrap.indent(textwrap.dedent(body), "    ") + "\n    return {'prompt': 'p', 'answer': '', 'found': found}\n"
     )
     with contextlib.closing(Sandbox({"environment.py": source, **(files or {})}, **options)) as box:
-        return Environment(box).make_task(0, 0)["found"]
+        return run_blocking(PythonEnvironment(box).make_task(0, 0))["found"]
 
 
 def refused(body, pattern="PermissionError", **options):
@@ -170,11 +172,11 @@ def make_task(rng):
     return {"prompt": "p", "answer": held}
 """
     with contextlib.closing(Sandbox({"environment.py": source})) as box:
-        environment, policy = Environment(box), mock.Mock(act=mock.AsyncMock(side_effect=ConnectionError))
+        environment, policy = PythonEnvironment(box), mock.Mock(act=mock.AsyncMock(side_effect=ConnectionError))
         for _ in range(20):
             with pytest.raises(ConnectionError):
-                await environment.play({"prompt": "mine", "list": []}, policy, Rules("", (), "compact", 1), {})
-        assert environment.make_task(0, 0)["answer"] == 0
+                await play(environment, {"prompt": "mine", "list": []}, policy, Rules("", (), "compact", 1), {})
+        assert (await environment.make_task(0, 0))["answer"] == 0
 
 
 def test_it_cannot_exhaust_memory():
@@ -244,7 +246,7 @@ def test_a_missing_layer_is_refused_unless_allowed(monkeypatch, disable, missing
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a parent-death signal")
 def test_a_busy_worker_dies_with_its_parent(folder):
     code = (
-        "import pathlib; from trainwright.portable.sandbox import *\n"
+        "import pathlib; from trainwright.sandbox.host import *\n"
         "box = Sandbox({'environment.py': 'while True: pass'}, parent=pathlib.Path())\n"
         "print(flush=True); box.ask('load')"
     )

@@ -4,7 +4,7 @@ import pytest
 
 import trainwright as tw
 from trainwright.interval import paired_interval
-from trainwright.portable.digest import digest
+from trainwright.rollout.digest import digest
 from trainwright.tasks.splits import SPLITS, draw
 
 FAMILY = tw.Registry().get("task_family", "calc_chain")()

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import trainwright as tw
-from trainwright.plugins.choosing import effective_settings
+from trainwright.effective_settings import effective_settings
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 

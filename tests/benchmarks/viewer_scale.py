@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import trainwright as tw
-from trainwright.store import records
+from trainwright.store import episodes as records
 from trainwright.store.ledger import Payer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "doubles"))

@@ -5,18 +5,18 @@ import contextlib
 import functools
 
 import trainwright as tw
-from trainwright.probe.verdict import probe
 from trainwright.store.home import Home
 from trainwright.store.ledger import Payer
 from trainwright_mock.cloud import MockCloud
 from trainwright_mock.config import MockConfig
+from validation import validate
 
 
 @functools.cache
 def bundle(spec="calc_chain:tiny"):
     engine = tw.Engine()
     family = engine.family(task := engine.task(spec))
-    job = probe(family.reference(task), family, task, engine.registry.get("inner_trainer", "torch")(), unsafe=False).job
+    job = validate(family.reference(task), family, task, engine.registry.get("inner_trainer", "torch")()).job
     tables = {"trainer": {"type": "torch"}, "evaluator": {"type": "torch"}}
     return tw.Bundle(task=task, model=task.models[0], items=({"prompt": "p"},) * 4, job=job, **tables)
 

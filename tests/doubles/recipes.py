@@ -1,9 +1,10 @@
 """Builds a `Recipe` directly, for tests that need one without playing an episode."""
 
 import trainwright as tw
-from trainwright.probe.verdict import probe
-from trainwright.tasks.family import rules_for
+from trainwright.rollout.concurrency import run_blocking
+from trainwright.tasks.family import evaluation_rules
 from trainwright_prime_rl import PrimeRlTrainer
+from validation import validate
 
 
 def recipe_of(spec, change=lambda files: files):
@@ -15,7 +16,13 @@ def recipe_of(spec, change=lambda files: files):
     task = engine.task(spec)
     family = engine.family(task)
     files = change(dict(family.reference(task)))
-    verdict = probe(files, family, task, PrimeRlTrainer(), unsafe=False)
+    verdict = validate(files, family, task, PrimeRlTrainer())
     assert verdict.ok, verdict.problems
     model = task.model(verdict.job.settings.base_model).model_copy(update={"revision": "abc123"})
-    return tw.Recipe(job=verdict.job, model=model, limits=task.limits, seed=7, rules=rules_for(family, task, model))
+    return tw.Recipe(
+        job=verdict.job,
+        model=model,
+        limits=task.limits,
+        seed=7,
+        rules=run_blocking(evaluation_rules(family, task, model)),
+    )

@@ -5,7 +5,7 @@ import threading
 
 import trainwright as tw
 from loopback import LoopbackServer
-from trainwright.portable.dialects import Native
+from trainwright.rollout.dialects import Native
 
 _CHAT_ROUTE = "/v1/chat/completions"
 _TRAINING_ROUTE = "/inference/v1/generate"

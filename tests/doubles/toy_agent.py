@@ -13,7 +13,7 @@ import transformers
 from safetensors.numpy import save_file
 from tinker_cookbook.renderers.qwen3_5 import Qwen3_5Renderer
 
-from trainwright.episodes.desk import Desk
+from trainwright.episodes.agent_tools import AgentTools
 
 LEARNING_RATES = ("0.00003", "0.0001", "0.0003", "0.001", "0.003", "0.005")
 END = "<|im_end|>"
@@ -122,7 +122,7 @@ def _train_tokenizer(calls):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    schemas = [tool.schema()["function"] for tool in Desk(None, None, 1).tools]
+    schemas = [tool.schema()["function"] for tool in AgentTools(None, None, 1).tools]
     (system_message,) = Qwen3_5Renderer.create_conversation_prefix_with_tools(None, schemas, "")
     alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=1000, initial_alphabet=alphabet, show_progress=False)

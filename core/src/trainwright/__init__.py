@@ -1,39 +1,69 @@
-"""Trainwright trains an AI to train AIs. These names are the public API; the modules behind them are not."""
+"""Trainwright trains an AI to train AIs. These names are the public API. The modules that define them are not."""
 
 from trainwright.archive import Archive
-from trainwright.cli.invocation import with_settings
-from trainwright.concurrency import together
+from trainwright.cli.options import with_settings
+from trainwright.config.layers import load_settings
+from trainwright.config.schema import (
+    AgentSelection,
+    BudgetSettings,
+    EpisodeSettings,
+    EvalSettings,
+    EvaluatorSelection,
+    InnerSelection,
+    OuterSelection,
+    ProviderSelection,
+    RewardSettings,
+    Settings,
+)
+from trainwright.disk import new_folder, write_atomically
 from trainwright.engine import Engine
-from trainwright.episodes.agent import Agent, Profile
-from trainwright.episodes.record import Baseline, Episode
-from trainwright.episodes.reward import RewardTerm
+from trainwright.episodes.agent import Agent
+from trainwright.episodes.reward import Reward, RewardTerm
+from trainwright.episodes.session import EpisodeSession
 from trainwright.errors import ConfigError, InfrastructureFault, JobFault, OverBudget, TrainwrightError
+from trainwright.hookspecs import Register, hookimpl
 from trainwright.inputs.tables import Table
 from trainwright.inputs.text import open_text
-from trainwright.jobs.bundle import Bundle, Fault, Progress, Result, Trained
-from trainwright.jobs.evaluation import Evaluator, Serving
+from trainwright.interval import paired_interval, wilson_interval
+from trainwright.jobs.bundle import Bundle
+from trainwright.jobs.environments import EnvironmentType
+from trainwright.jobs.evaluation import Attempt, Evaluator, Serving, attempt_items
 from trainwright.jobs.folder import JobFolder
-from trainwright.jobs.job import JobSettings
-from trainwright.jobs.provider import Handle, Ladder, Provider, Quote
+from trainwright.jobs.job import Job
+from trainwright.jobs.options import Option
+from trainwright.jobs.problem import Problem, Verdict
 from trainwright.jobs.recipe import Recipe
-from trainwright.jobs.training import InnerTrainer, Training
+from trainwright.jobs.result import Fault, Progress, Result, Trained
+from trainwright.jobs.runner import run_bundle
+from trainwright.jobs.settings import GrpoStage, JobSettings, Stage, StoredStage
+from trainwright.jobs.trainer import InnerTrainer
+from trainwright.jobs.training import Training, TrainingContext
+from trainwright.jobs.validation.validator import check_sandbox
+from trainwright.json_lines import JsonLinesReader, append_json_line, parse_json_lines, read_json_lines
 from trainwright.log import get_logger, redact
 from trainwright.outer.checkpoints import Checkpoint
 from trainwright.outer.run import Run
-from trainwright.outer.trainer import OuterTrainer
-from trainwright.plugins.hookspecs import hookimpl
-from trainwright.plugins.registry import Registry
-from trainwright.portable.dialects import DIALECTS, parse_call
-from trainwright.portable.digest import derive_seed
-from trainwright.portable.rollout import Rollout, Solution
-from trainwright.portable.tools import Tool
-from trainwright.portable.turns import Message, Policy, ToolCall, Turn
-from trainwright.running.budget import charge, check_budget
-from trainwright.running.runner import run_bundle
-from trainwright.settings.layers import load_settings
-from trainwright.settings.schema import Settings
-from trainwright.store.records import Group
-from trainwright.tasks.family import Family, Item, Level
+from trainwright.outer_trainer import OuterTrainer
+from trainwright.plugin import Plugin
+from trainwright.records.episode import Baseline, Episode, Experiment, Profile, Status
+from trainwright.records.step import Group, Step
+from trainwright.registry import Entry, Registry
+from trainwright.rollout.concurrency import together
+from trainwright.rollout.dialects import DIALECTS, Dialect, parse_call
+from trainwright.rollout.digest import derive_seed, digest
+from trainwright.rollout.environment import Environment, EnvironmentFault, RolloutState, Scored
+from trainwright.rollout.loop import Call, Example, Rollout, Rules, Solution, ToolError
+from trainwright.rollout.messages import Message, Policy, ToolCall, Turn
+from trainwright.rollout.tools import Parameter, Tool
+from trainwright.scheduler.budget import charge, check_budget
+from trainwright.scheduler.provider import Handle, Ladder, Provider, Quote
+from trainwright.store.database import Database
+from trainwright.store.home import Home
+from trainwright.store.ledger import Ledger, Payer
+from trainwright.store.queue import QueuedJob
+from trainwright.store.timings import Timings
+from trainwright.stored import Stored
+from trainwright.tasks.family import Family, Item, Level, Split
 from trainwright.tasks.models import download_model
 from trainwright.tasks.task import Limits, Model, Task
 from trainwright.tasks.world import WorldFamily, four_levels
@@ -42,67 +72,123 @@ from trainwright.transcript import Transcript
 __all__ = [
     "DIALECTS",
     "Agent",
+    "AgentSelection",
     "Archive",
+    "Attempt",
     "Baseline",
+    "BudgetSettings",
     "Bundle",
+    "Call",
     "Checkpoint",
     "ConfigError",
+    "Database",
+    "Dialect",
     "Engine",
+    "Entry",
+    "Environment",
+    "EnvironmentFault",
+    "EnvironmentType",
     "Episode",
+    "EpisodeSession",
+    "EpisodeSettings",
+    "EvalSettings",
     "Evaluator",
+    "EvaluatorSelection",
+    "Example",
+    "Experiment",
     "Family",
     "Fault",
     "Group",
+    "GrpoStage",
     "Handle",
+    "Home",
     "InfrastructureFault",
+    "InnerSelection",
     "InnerTrainer",
     "Item",
+    "Job",
     "JobFault",
     "JobFolder",
     "JobSettings",
+    "JsonLinesReader",
     "Ladder",
+    "Ledger",
     "Level",
     "Limits",
     "Message",
     "Model",
+    "Option",
+    "OuterSelection",
     "OuterTrainer",
     "OverBudget",
+    "Parameter",
+    "Payer",
+    "Plugin",
     "Policy",
+    "Problem",
     "Profile",
     "Progress",
     "Provider",
+    "ProviderSelection",
+    "QueuedJob",
     "Quote",
     "Recipe",
+    "Register",
     "Registry",
     "Result",
+    "Reward",
+    "RewardSettings",
     "RewardTerm",
     "Rollout",
+    "RolloutState",
+    "Rules",
     "Run",
+    "Scored",
     "Serving",
     "Settings",
     "Solution",
+    "Split",
+    "Stage",
+    "Status",
+    "Step",
+    "Stored",
+    "StoredStage",
     "Table",
     "Task",
+    "Timings",
     "Tool",
     "ToolCall",
+    "ToolError",
     "Trained",
     "Training",
+    "TrainingContext",
     "TrainwrightError",
     "Transcript",
     "Turn",
+    "Verdict",
     "WorldFamily",
+    "append_json_line",
+    "attempt_items",
     "charge",
     "check_budget",
+    "check_sandbox",
     "derive_seed",
+    "digest",
     "download_model",
     "four_levels",
     "get_logger",
     "hookimpl",
     "load_settings",
+    "new_folder",
     "open_text",
+    "paired_interval",
     "parse_call",
+    "parse_json_lines",
+    "read_json_lines",
     "redact",
     "run_bundle",
     "together",
+    "wilson_interval",
     "with_settings",
+    "write_atomically",
 ]

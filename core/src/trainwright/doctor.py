@@ -8,74 +8,104 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from trainwright.config.schema import Settings
+from trainwright.config.selection import build_selected, is_missing_default, selected_plugin
+from trainwright.effective_settings import effective_settings
 from trainwright.engine import Engine
 from trainwright.errors import TrainwrightError
-from trainwright.fleet.provider import at_home
-from trainwright.plugins.choosing import chosen, effective_settings
-from trainwright.plugins.registry import Registry
-from trainwright.portable.sandbox import Sandbox, SandboxUnavailable
-from trainwright.settings.schema import Settings
-from trainwright.store.home import DATABASE, Home
+from trainwright.jobs.validation.validator import check_sandbox
+from trainwright.registry import Registry
+from trainwright.scheduler.provider import create_provider
+from trainwright.store.home import Home
 
 _LEAST_FREE_GB = 1.0
+
+LoadSettings = Callable[[], Settings]
 
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check. `detail` describes what was found, or what is wrong."""
+
     name: str
     ok: bool
     detail: str
 
 
-def examine(load: Callable[[], Settings]) -> list[Check]:
-    def plugins() -> str:
-        return f"{len(Registry().entries())} loaded"
-
-    def settings() -> str:
-        table = effective_settings(load(), Registry())
-        return ", ".join(f"{name} {table[name]['type']}" for name in ("provider", "inner", "evaluator", "outer"))
-
-    def agent() -> str:
-        engine = Engine(load())
-        engine.policy(task := engine.task(), 0)
-        return f"{engine.settings.agent.type}, on {task.name}"
-
-    def provider() -> str:
-        registry = Registry()
-        # A provider needs a home, and the user's must not be made or changed.
-        with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Home(Path(scratch))) as empty:
-            made = at_home(*chosen("provider", load(), registry), empty, registry)
-            made.capacity()
-        return f"{made.name} is configured"
-
-    def outer() -> str:
-        plugin, config = chosen("outer", load(), Registry())
-        plugin(config).check()
-        return f"{plugin.name} can start"
-
-    def sandbox() -> str:
-        with contextlib.closing(Sandbox({})) as box:
-            return ", ".join(box.layers)
-
-    def home() -> str:
-        path = load().home.expanduser().resolve()
-        present = next(folder for folder in (path, *path.parents) if folder.exists())
-        free = shutil.disk_usage(present).free / 1e9
-        if not present.is_dir() or not os.access(present, os.W_OK):
-            raise TrainwrightError(f"{present} is not a folder that can be written to")
-        if free < _LEAST_FREE_GB:
-            raise TrainwrightError(f"{present} has only {free:.1f} GB free")
-        if not (path / DATABASE).exists():
-            return f"{path} is not made yet; {free:.0f} GB free"
-        with contextlib.closing(Home(path)) as opened:
-            jobs = "".join(f"; {count} jobs {state}" for state, count in opened.queue.counts().items())
-            return f"{path}, format {opened.format}; {free:.0f} GB free{jobs}"
-
-    return [_check(part) for part in (plugins, settings, agent, provider, outer, sandbox, home)]
+def run_checks(load_settings: LoadSettings) -> list[Check]:
+    """Run every check. Each loads the settings itself, so that it can report a mistake in them."""
+    results = []
+    for name, check in _CHECKS.items():
+        try:
+            results.append(Check(name, True, check(load_settings)))
+        except TrainwrightError as error:
+            results.append(Check(name, False, str(error)))
+    return results
 
 
-def _check(part: Callable[[], str]) -> Check:
-    try:
-        return Check(part.__name__, True, part())
-    except (TrainwrightError, SandboxUnavailable) as error:
-        return Check(part.__name__, False, str(error))
+def _check_plugins(load_settings: LoadSettings) -> str:
+    return f"{len(Registry().entries())} loaded"
+
+
+def _check_settings(load_settings: LoadSettings) -> str:
+    settings, registry = load_settings(), Registry()
+    table = effective_settings(settings, registry)
+    if not selected_plugin("provider", settings, registry)[0].simulated:
+        for name in ("inner", "evaluator"):
+            selected_plugin(name, settings, registry)
+    return ", ".join(f"{name} {table[name]['type']}" for name in ("provider", "inner", "evaluator", "outer"))
+
+
+def _check_agent(load_settings: LoadSettings) -> str:
+    engine = Engine(load_settings())
+    task = engine.task()
+    engine.policy(task, 0)
+    return f"{engine.settings.agent.type}, on {task.name}"
+
+
+def _check_provider(load_settings: LoadSettings) -> str:
+    registry = Registry()
+    plugin, config = selected_plugin("provider", load_settings(), registry)
+    # A provider needs a home, and the user's own must not be created or changed.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Home(Path(scratch))) as empty_home:
+        create_provider(plugin, config, empty_home, registry).capacity()
+    return f"{plugin.name} is configured"
+
+
+def _check_outer_trainer(load_settings: LoadSettings) -> str:
+    settings, registry = load_settings(), Registry()
+    if is_missing_default("outer", settings, registry):
+        return f"{settings.outer.type} is not installed; only `trainwright train` needs it"
+    trainer = build_selected("outer", settings, registry)
+    trainer.check()
+    return f"{trainer.name} can start"
+
+
+def _check_sandbox(load_settings: LoadSettings) -> str:
+    return ", ".join(check_sandbox())
+
+
+def _check_home(load_settings: LoadSettings) -> str:
+    path = load_settings().home.expanduser().resolve()
+    nearest_existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    free_gb = shutil.disk_usage(nearest_existing).free / 1e9
+    if not nearest_existing.is_dir() or not os.access(nearest_existing, os.W_OK):
+        raise TrainwrightError(f"{nearest_existing} is not a folder that can be written to")
+    if free_gb < _LEAST_FREE_GB:
+        raise TrainwrightError(f"{nearest_existing} has only {free_gb:.1f} GB free")
+    if not Home.exists(path):
+        return f"{path} is not made yet; {free_gb:.0f} GB free"
+    with contextlib.closing(Home(path)) as home:
+        jobs = "".join(f"; {count} jobs {state}" for state, count in home.queue.counts().items())
+        return f"{path}, format {home.format}; {free_gb:.0f} GB free{jobs}"
+
+
+_CHECKS = {
+    "plugins": _check_plugins,
+    "settings": _check_settings,
+    "agent": _check_agent,
+    "provider": _check_provider,
+    "outer": _check_outer_trainer,
+    "sandbox": _check_sandbox,
+    "home": _check_home,
+}

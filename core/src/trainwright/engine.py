@@ -1,59 +1,49 @@
-"""The engine: whatever the command line does, it does through this."""
+"""The engine: the public entry point of the library. It only delegates, and the command line does all through it."""
 
 import asyncio
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from trainwright.disk import new_folder, write_atomically
-from trainwright.episodes.agent import Profile, profile_of
-from trainwright.episodes.conversation import converse
-from trainwright.episodes.desk import desk_for
-from trainwright.episodes.experiments import pretend
-from trainwright.episodes.instructions import instructions
-from trainwright.episodes.record import Baseline, Episode
-from trainwright.episodes.workspace import BLANK, INSTRUCTIONS, Workspace, read_folder
-from trainwright.errors import InfrastructureFault, TrainwrightError
-from trainwright.fleet.provider import Fleet, at_home, pods_of
-from trainwright.jobs.bundle import Progress
+from trainwright.config.schema import Settings
+from trainwright.config.selection import build_selected, check_plugin_configs, with_outer_defaults
+from trainwright.disk import new_folder
+from trainwright.episodes import clients, export, folders
+from trainwright.episodes.reward import Reward
+from trainwright.episodes.services import Services
+from trainwright.episodes.session import EpisodeSession
+from trainwright.errors import TrainwrightError
+from trainwright.jobs.evaluation import Evaluator
 from trainwright.jobs.job import Job
-from trainwright.outer.checkpoints import Checkpoint, find_checkpoint, find_run
+from trainwright.jobs.problem import Verdict
+from trainwright.jobs.recipe import Recipe
+from trainwright.jobs.result import Progress
+from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
+from trainwright.outer.continuity import rebuild_trainer
+from trainwright.outer.estimate import estimate_run
 from trainwright.outer.model_card import model_card
 from trainwright.outer.run import Run
-from trainwright.outer.trainer import OuterTrainer
-from trainwright.plugins.choosing import check_installed, chosen, chosen_reward, with_outer_defaults
-from trainwright.plugins.registry import Registry
-from trainwright.plugins.task_loading import family_of, load_task, outer_tasks
-from trainwright.portable.digest import digest
-from trainwright.portable.sandbox import Sandbox, SandboxUnavailable
-from trainwright.portable.turns import Policy
-from trainwright.probe.job_file import JobFile
-from trainwright.probe.problem import Verdict
-from trainwright.probe.verdict import probe
-from trainwright.running.episode import Proceedings
-from trainwright.running.estimate import estimate
-from trainwright.running.scoring import Scorer
-from trainwright.running.training import open_run, smallest
-from trainwright.running.worker import Worker
-from trainwright.settings.schema import Settings
-from trainwright.store.home import DATABASE, Home
-from trainwright.store.records import new_id
+from trainwright.outer.startup import open_run, smoke_settings
+from trainwright.records.episode import Baseline, Episode, Profile
+from trainwright.registry import Registry
+from trainwright.rollout.messages import Policy
+from trainwright.scheduler.pods import list_pods
+from trainwright.scheduler.revisions import pin_revision
+from trainwright.scheduler.worker import Worker
+from trainwright.store.home import Home, require_home
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
-from trainwright.tasks.splits import draw
+from trainwright.tasks.loading import family_of, load_task
 from trainwright.tasks.task import Model, Task
-
-_KEPT_VERDICTS = 64
 
 
 class Engine:
-    """Use it with `async with`, so that no job outlives it.
+    """Plays episodes and trains agents in one home. Use it with `async with`, so that no job outlives it.
 
-    `on_progress` is given an episode's id, or "" for the engine as a whole, and how far that has got.
+    `on_progress` is called with an episode's id, or with "" for work that belongs to no episode, and its progress.
+    Raises ConfigError if the settings give a plugin an invalid config.
     """
 
     def __init__(
@@ -67,145 +57,161 @@ class Engine:
         self.registry = registry or Registry()
         self.settings = with_outer_defaults(settings or Settings(), self.registry)
         self.on_progress = on_progress
-        self._unsafe = unsafe_no_sandbox
-        self._sandbox_works = False
-        self._instructions: dict[str, str] = {}
-        self._passed: dict[str, Verdict] = {}
+        self._services = Services(self.settings, self.registry, self._report_progress, unsafe_no_sandbox)
         self._run: Run | None = None
-        check_installed(self.settings, self.registry)
+        check_plugin_configs(self.settings, self.registry)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if scorer := vars(self).pop("_scorer", None):
-            await scorer.close()
-        if home := vars(self).pop("home", None):
-            home.close()
+        await self._services.close()
 
     def variant(self, **settings: Any) -> "Engine":
-        """Another engine on the same home, with these top-level settings replaced."""
-        changed = self.settings.model_copy(update=settings)
-        return Engine(changed, registry=self.registry, on_progress=self.on_progress, unsafe_no_sandbox=self._unsafe)
+        """Return another engine on the same home, with these top-level settings replaced."""
+        changed, unsafe = self.settings.model_copy(update=settings), self._services.unsafe_no_sandbox
+        return Engine(changed, registry=self.registry, on_progress=self.on_progress, unsafe_no_sandbox=unsafe)
 
-    @functools.cached_property
-    def home(self) -> Home:
-        return Home(self.settings.home)
+    # What the settings select.
 
     @property
-    def run(self) -> Run:
-        """The run that `train` is working on."""
-        if self._run is None:
-            raise TrainwrightError("there is no run outside Engine.train")
-        return self._run
+    def home(self) -> Home:
+        """The home, which is created if it does not exist."""
+        return self._services.home
+
+    @property
+    def reward(self) -> Reward:
+        """The configured reward."""
+        return self._services.reward
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """The configured evaluator."""
+        return self._services.evaluator
 
     def task(self, spec: str | None = None) -> Task:
-        """The task named by `family[:level]` or a task file, by default the one in the settings."""
+        """Return the task that `family[:level]` or a file names, or by default the task in the settings."""
         task = load_task(spec or self.settings.task, self.registry, self.settings.base_model)
         if remark := self.family(task).remark(task):
             self.on_progress("", Progress(stage=remark))
         return task
 
     def family(self, task: Task) -> Family:
+        """Return the family of a task."""
         return family_of(task, self.registry)
 
     def policy(self, task: Task, seed: int, agent: str | None = None) -> Policy:
-        """One episode's policy from the configured agent, or from another with its default settings."""
-        other = agent not in (None, self.settings.agent.type)
-        maker = self.registry.get("agent", str(agent))() if other else self._build("agent")
-        policy: Policy = maker.policy(self.family(task), task, seed)
-        return policy
+        """Return a policy for one episode, from the configured agent or from the named agent with its defaults."""
+        return clients.create_policy(self._services, task, seed, agent)
 
     async def model(self, name: str) -> Model:
-        """A Hugging Face id or a folder, with its dialect and the revision that this home uses."""
-        return await self._scorer.pin_real(await asyncio.to_thread(models.describe, models.locate(name, Path())))
+        """Describe a Hugging Face id or a folder as a model, with its dialect and the revision that this home uses."""
+        return await pin_revision(self.home, await asyncio.to_thread(models.describe, models.locate(name, Path())))
 
-    def init(self, task: Task, folder: Path, *, starter: bool = False) -> None:
-        """Write a workspace for a person or a coding agent. Nothing is overwritten."""
-        files, data = self._first_files(task, starter=starter), self.family(task).data()
-        if folder.is_file() or (taken := [name for name in (*files, *data) if (folder / name).exists()]):
-            raise TrainwrightError(
-                f"{folder} is a file" if folder.is_file() else f"{folder} already has {', '.join(taken)}"
-            )
-        Workspace(files, folder)
-        for name, text in data.items():
-            write_atomically(folder / name, text)
+    # Episodes.
 
-    async def validate(self, task: Task, folder: Path) -> Verdict:
-        return (await self._inspect(task, folder))[1]
+    def open_episode(
+        self, task: Task, seed: int | None = None, *, agent: Profile | None = None
+    ) -> AbstractAsyncContextManager[EpisodeSession]:
+        """Start an episode whose tool calls come from the caller. `agent` labels it, and `seed` seeds its training.
 
-    async def submit(self, task: Task, folder: Path, seed: int) -> Episode:
-        """An episode of one attempt: the workspace in `folder`."""
-        files, verdict = await self._inspect(task, folder)
-        return await self._begin(task, Profile(name="by hand"), seed, None).by_hand(files, verdict)
+            async with engine.open_episode(task) as session:
+                print(session.instructions)
+                await session.call("write_file", {"path": "job.toml", "content": "..."})
+                await session.call("submit_job")
+            print(session.record.reward)
+
+        Raises InfrastructureFault or OverBudget if the baselines cannot be scored.
+        """
+        seed = self.settings.seed if seed is None else seed
+        return clients.open_episode(self._services, task, agent or Profile(name="session"), seed, self._run_id)
 
     async def run_episode(self, task: Task, policy: Policy, seed: int, *, key: str | None = None) -> Episode:
-        """Let a policy write a job, train it and score it. Episodes with one seed train with one seed.
+        """Let a policy write a job, and then train and score that job. `seed` seeds the training.
 
-        An episode with a `key` is paid for once in this home. If it already has a reward or a job, it is returned or
-        finished, and the policy is not asked.
+        An episode with a `key` is paid for only once in this home. If an earlier episode with that key has a reward or
+        a job, that episode is returned or finished, and the policy is not used.
         """
-        self._require_sandbox()
-        if key and (earlier := self.home.episodes.named(key)):
-            if earlier.reward is not None:
-                return earlier
-            if earlier.passed:
-                return await self._proceed(earlier).go_on()
-        proceedings = self._begin(task, profile_of(policy), seed, self._run)
-        if key:
-            self.home.episodes.name(proceedings.record, key)
-        return await self._play(proceedings, policy)
+        return await clients.run_episode(self._services, task, policy, seed, self._run_id, key)
 
     async def resume_episode(self, id: str, policy: Policy | None = None) -> Episode:
-        """Go on with an episode that has no reward. Its turns and its finished jobs are not paid for again.
+        """Continue an episode that has no reward. Its stored turns and its finished jobs are not paid for again.
 
-        `policy` takes over where the stored turns end. By default it is the configured agent's.
+        `policy` takes over where the stored turns end. By default, it comes from the configured agent.
         """
-        self._require_sandbox()
-        if (record := self.episode(id)).reward is not None:
-            return record
-        if record.run:
-            raise TrainwrightError(f"{record.id} belongs to a run: train --resume {record.run}")
-        if (record.split, record.simulated) != (self.settings.eval.split, self._scorer.provider.simulated):
-            raise TrainwrightError(f"{record.id} began with another provider or eval.split: give it those settings")
-        if record.passed:
-            return await self._proceed(record).go_on()
-        policy = policy or self.policy(record.task, record.seed)
-        if profile_of(policy) != record.agent:
-            agent = " ".join(filter(None, (record.agent.name, record.agent.model)))
-            raise TrainwrightError(f"{record.id} was played by {agent}: give it the same agent and settings")
-        return await self._play(self._proceed(record), policy)
+        return await clients.resume_episode(self._services, self.episode(id), policy)
 
-    def episode(self, id: str) -> Episode:
-        """The stored episode whose id contains this, or the "latest"."""
-        return self._home_with(f"episode {id!r}").episodes.find(id)
+    async def submit(self, task: Task, folder: Path, seed: int) -> Episode:
+        """Play an episode whose only attempt is the workspace in `folder`."""
+        files, verdict = await folders.validate_folder(self._services, task, folder)
+        return await clients.submit_files(self._services, task, Profile(name="by hand"), seed, files, verdict)
+
+    async def run_job(self, task: Task, job: Job, seed: int, *, author: str) -> Episode:
+        """Train and score a job without validating it, as an episode of the scripted agent `author`.
+
+        This is for jobs that have passed before, and for control jobs that are built to learn nothing. The job's code
+        still runs only in the sandbox.
+        """
+        return await clients.run_job(self._services, task, job, seed, author)
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
-        """The agent's part alone, with no baselines, job or record. True if it ended in a valid job."""
-        profile, limits = profile_of(policy), self.settings.episode
-        files = self._first_files(task, starter=self._wants_starter(profile))
-        workspace = Workspace(files, data=self.family(task).data())
-        desk = desk_for(task, profile, workspace, functools.partial(self._probe, task), limits, pretend)
-        await converse(policy, desk, task, limits)
-        await desk.close()
-        return desk.job is not None
+        """Play only the agent's part, with no baselines, training or record. Returns whether its job was valid."""
+        return await clients.rehearse(self._services, task, policy)
 
     async def baselines(self, task: Task) -> tuple[Baseline, ...]:
-        return await self._scorer.baselines(task, functools.partial(self.on_progress, ""))
+        """Return the baseline of each of a task's models, and first score those that this home does not have."""
+        return await self._services.baselines.get(task, functools.partial(self.on_progress, ""))
+
+    def episode(self, id: str) -> Episode:
+        """Return the stored episode whose id contains `id`, or the newest for "latest"."""
+        require_home(self.settings.home, f"episode {id!r}")
+        return self.home.episodes.find(id)
+
+    def episode_with_key(self, key: str) -> Episode | None:
+        """Return the latest episode that `run_episode` was given this key for, if there is one."""
+        return self.home.episodes.named(key)
+
+    def recipe(self, episode: Episode) -> Recipe:
+        """Return an episode's job with its model, seed and rules. Raises TrainwrightError if it has no job."""
+        return self.home.episodes.recipe(episode)
+
+    # Workspaces and jobs.
+
+    def init(self, task: Task, folder: Path, *, starter: bool = False) -> None:
+        """Write a workspace for a person or a coding agent to edit. Nothing is overwritten."""
+        folders.create_folder(self._services, task, folder, starter=starter)
+
+    async def validate(self, task: Task, folder: Path) -> Verdict:
+        """Check the workspace in a folder."""
+        return (await folders.validate_folder(self._services, task, folder))[1]
+
+    async def validate_files(self, task: Task, files: Mapping[str, str]) -> Verdict:
+        """Check a workspace that is given as the text of each file, by path."""
+        return await self._services.validator.validate(task, files)
+
+    def export_job(self, episode: str, folder: Path) -> None:
+        """Write the job of the episode whose id contains `episode` as a verifiers package and an rl.toml."""
+        export.export_job(self._services, self.episode(episode), folder)
+
+    # Training the agent.
+
+    @property
+    def run(self) -> Run:
+        """The run that `train` is working on. Raises TrainwrightError at any other time."""
+        if self._run is None:
+            raise TrainwrightError("there is no run outside Engine.train")
+        return self._run
 
     async def train(self, resume: str | None = None, *, smoke: bool = False) -> dict[str, Any]:
-        """Run the outer loop, or go on with the run of this id or the "latest". Returns what `train --json` prints.
+        """Run the outer loop, and return the JSON object that `train --json` prints.
 
-        With `smoke`, it is the smallest run that does everything for real.
+        `resume` continues the run with that id, or the "latest". `smoke` makes the smallest run that is fully real.
         """
-        trainer = self._build("outer")
+        trainer = build_selected("outer", self.settings, self.registry)
         if smoke:
-            async with self.variant(outer=smallest(self.settings, trainer)) as small:
+            async with self.variant(outer=smoke_settings(self.settings, trainer)) as small:
                 return await small.train(resume)
-        self._require_sandbox()
-        async with open_run(
-            self.settings, trainer, self._scorer, resume, functools.partial(self.on_progress, "")
-        ) as run:
+        async with open_run(self._services, trainer, resume) as run:
             self._run = run
             try:
                 await trainer.train(self)
@@ -213,160 +219,50 @@ class Engine:
                 self._run = None
         return run.summary()
 
+    async def estimate(self, resume: str | None = None) -> dict[str, Any]:
+        """Return what `train` would cost and how long its jobs would take, as `train --dry-run --json` prints it."""
+        return await estimate_run(self._services, build_selected("outer", self.settings, self.registry), resume)
+
     def checkpoint(self, name: str) -> Checkpoint:
-        """By `RUN:STEP`, by `RUN` or "latest" for a run's last step, or by its path."""
-        return find_checkpoint(self._home_with(f"checkpoint {name!r}").runs, name)
+        """Return the checkpoint named by `RUN:STEP`, by `RUN` or "latest" for a run's last step, or by its path."""
+        require_home(self.settings.home, f"checkpoint {name!r}")
+        return find_checkpoint(self.home.runs, name)
 
     def serve(self, checkpoint: Checkpoint) -> AbstractAsyncContextManager[Callable[[int], Policy]]:
-        """Load a trained agent. What it yields makes one episode's policy from a seed."""
-        return self._trainer_of(checkpoint).serve(self, checkpoint)
+        """Load a trained agent, and yield a function that makes one episode's policy from a seed."""
+        trainer = self._trainer_of(checkpoint)
+        serving: AbstractAsyncContextManager[Callable[[int], Policy]] = trainer.serve(self, checkpoint)
+        return serving
 
     async def export_agent(self, checkpoint: Checkpoint, folder: Path) -> None:
-        """Write a trained agent as a PEFT adapter with a model card."""
-        runs = self.home.runs
+        """Write a trained agent into a new folder, as a PEFT adapter with a model card."""
         with new_folder(folder) as draft:
             profile = await self._trainer_of(checkpoint).export(self, checkpoint, draft)
-            card = model_card(checkpoint, profile, runs.settings(checkpoint.run), runs.summary(checkpoint.run))
-            (draft / "README.md").write_text(card, "utf-8")
+            (draft / "README.md").write_text(model_card(self.home.runs, checkpoint, profile), "utf-8")
 
-    async def estimate(self, resume: str | None = None) -> dict[str, Any]:
-        """What `train` would cost and how long its jobs would take: what `train --dry-run --json` prints."""
-        run = find_run(self.home.runs, resume) if resume else None
-        tasks, _ = outer_tasks(self.settings, self.registry)
-        return await estimate(self._scorer, self.settings, self._build("outer"), tasks, run)
-
-    async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
-        """This home's pods in every cloud. With `down`, those that are left after ending them all."""
-        return await pods_of(self.home, self.registry, down=down)
-
-    def set_up(self) -> dict[str, str]:
-        """Install and check what the inner trainer and the evaluator need on this machine. A line about each."""
-        plugins = (self._build("inner"), self._build("evaluator"))
-        return {table: f"{p.name}: {p.set_up()}" for table, p in zip(("inner", "evaluator"), plugins, strict=True)}
-
-    def export_job(self, episode: str, folder: Path) -> None:
-        """Write the job of the episode whose id contains `episode` as a verifiers package and an rl.toml."""
-        trainer = self.registry.get("inner_trainer", "prime-rl")()
-        record = self.episode(episode)
-        recipe = self.home.episodes.recipe(record)
-        if problems := JobFile(recipe.job.files["job.toml"], record.task, trainer).problems:
-            raise TrainwrightError("\n".join([f"{trainer.name} cannot run this job:", *map(str, problems)]))
-        with new_folder(folder) as draft:
-            trainer.export(recipe, draft)
+    # Machines.
 
     async def work(self, *, once: bool = False, capacity: int | None = None) -> int:
-        """Serve the queue until cancelled, or with `once` until it is empty. Returns the attempts finished."""
-        provider = self._scorer.provider
-        if capacity and isinstance(provider, Fleet):  # It takes more jobs than it has pods, to keep them busy.
-            provider.config, capacity = provider.config.model_copy(update={"max_pods": capacity}), None
-        worker = Worker(self.home, provider, embedded=False, capacity=capacity)
+        """Serve the queue until cancelled, or with `once` until it is empty. Returns how many attempts finished."""
+        worker = Worker(self.home, self._services.jobs.provider, embedded=False, capacity=capacity)
         await worker.serve(once=once)
         return worker.finished
 
-    @functools.cached_property
-    def _scorer(self) -> Scorer:
-        trainer, evaluator = self._build("inner"), self._build("evaluator")
-        provider = at_home(*chosen("provider", self.settings, self.registry), self.home, self.registry)
-        seed, split, budget = self._eval_seed(), self.settings.eval.split, self.settings.budget
-        return Scorer(self.home, provider, trainer, evaluator, self.registry, seed, split, budget, self._unsafe)
+    async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
+        """Return this home's pods in every cloud. With `down`, end them all first and return any that remain."""
+        return await list_pods(self.home, self.registry, down=down)
 
-    def _build(self, table: str) -> Any:
-        plugin, config = chosen(table, self.settings, self.registry)
-        return plugin(config)
+    def set_up(self) -> dict[str, str]:
+        """Install and check what the inner trainer and the evaluator need here, and return a line about each."""
+        trainer, evaluator = self._services.trainer, self._services.evaluator
+        return {"inner": f"{trainer.name}: {trainer.set_up()}", "evaluator": f"{evaluator.name}: {evaluator.set_up()}"}
 
-    async def _play(self, proceedings: Proceedings, policy: Policy) -> Episode:
-        task = proceedings.record.task
-        files = self._first_files(task, starter=self._wants_starter(proceedings.record.agent))
-        return await proceedings.by_agent(policy, files, self.family(task).data(), functools.partial(self._probe, task))
+    @property
+    def _run_id(self) -> str | None:
+        return self._run.id if self._run else None
 
-    async def _run_job(self, task: Task, job: Job, seed: int, author: str) -> Episode:
-        """For `evidence`, whose jobs have passed the probe before, or are made to learn nothing and could not pass."""
-        proceedings = self._begin(task, Profile(name=author, scripted=True), seed, None)
-        data = self.family(task).data()
-        files = {name: text for name, text in job.files.items() if name not in data}
-        return await proceedings.by_hand(files, Verdict(job=job))
+    def _trainer_of(self, checkpoint: Checkpoint) -> Any:
+        return rebuild_trainer(self.home.runs.settings(checkpoint.run), self.settings, self.registry)
 
-    def _trainer_of(self, checkpoint: Checkpoint) -> OuterTrainer:
-        """As its run had it, but for the keys that a resumed run may change."""
-        table, now = self.home.runs.settings(checkpoint.run)["outer"], self.settings.outer
-        if now.type == table["type"]:
-            table |= now.model_dump(include=set(self.registry.get("outer_trainer", now.type).free_on_resume))
-        plugin, config = chosen("outer", Settings(outer=table), self.registry)
-        trainer: OuterTrainer = plugin(config)
-        return trainer
-
-    def _home_with(self, wanted: str) -> Home:
-        """Looking something up must not make a home."""
-        if not (self.settings.home.expanduser() / DATABASE).exists():
-            raise TrainwrightError(f"{self.settings.home} is not a home, so it has no {wanted}")
-        return self.home
-
-    def _eval_seed(self) -> str:
-        return self.settings.eval.seed or self.home.eval_seed()
-
-    def _wants_starter(self, profile: Profile) -> bool:
-        configured = self.settings.episode.workspace
-        return (profile.workspace if configured == "auto" else configured) == "starter"
-
-    def _first_files(self, task: Task, *, starter: bool) -> dict[str, str]:
-        family, limits = self.family(task), self.settings.episode
-        if (name := task.model_dump_json()) not in self._instructions:
-            reward, trainer = chosen_reward(self.settings, self.registry).describe(), self._build("inner")
-            dev = draw(family, task.level, "dev", limits.dev_examples, self._eval_seed())
-            self._instructions[name] = instructions(family, task, dev, trainer, limits.max_attempts, reward)
-        return {**(family.starter(task) if starter else BLANK), INSTRUCTIONS: self._instructions[name]}
-
-    async def _inspect(self, task: Task, folder: Path) -> tuple[dict[str, str], Verdict]:
-        files, problems = read_folder(folder, self.family(task).data())
-        verdict = await asyncio.to_thread(self._probe, task, files)
-        unread = {problem.file for problem in problems}
-        problems += [problem for problem in verdict.problems if problem.file not in unread]
-        return files, Verdict(problems=tuple(problems)) if problems else verdict
-
-    def _probe(self, task: Task, files: Mapping[str, str]) -> Verdict:
-        if not (verdict := self._passed.get(key := digest(task.model_dump(), dict(files)))):
-            with _as_refusal():
-                verdict = probe(files, self.family(task), task, self._build("inner"), unsafe=self._unsafe)
-            if verdict.ok:  # A refusal can be a passing time-out.
-                self._passed = dict([*self._passed.items(), (key, verdict)][-_KEPT_VERDICTS:])
-        return verdict
-
-    def _require_sandbox(self) -> None:
-        """Refuse before anything is spent, rather than at the first submission."""
-        if not self._sandbox_works:
-            with _as_refusal():
-                Sandbox({}, unsafe=self._unsafe).close()
-            self._sandbox_works = True
-
-    def _begin(self, task: Task, agent: Profile, seed: int, run: Run | None) -> Proceedings:
-        name = new_id("ep")
-        record = Episode(
-            id=name,
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
-            task=task,
-            agent=agent,
-            seed=seed,
-            split=self.settings.eval.split,
-            run=run.id if run else None,
-            step=self.home.runs.count_steps(run.id) + 1 if run else None,
-            simulated=self._scorer.provider.simulated,
-            reward_settings=self.settings.reward,
-            path=str(self.home.episodes.folder / name),
-        )
-        return self._proceed(record)
-
-    def _proceed(self, record: Episode) -> Proceedings:
-        reward, on_progress = (
-            chosen_reward(self.settings, self.registry),
-            functools.partial(self.on_progress, record.id),
-        )
-        self._scorer.provider.capacity()  # A provider that cannot work says so before the agent is paid.
-        return Proceedings(record, self.home, self.settings, self._scorer, reward, on_progress)
-
-
-@contextlib.contextmanager
-def _as_refusal() -> Iterator[None]:
-    try:
-        yield
-    except SandboxUnavailable as error:
-        raise InfrastructureFault(str(error)) from error
+    def _report_progress(self, episode: str, progress: Progress) -> None:
+        self.on_progress(episode, progress)  # It is looked up on each call, because a program may replace it.

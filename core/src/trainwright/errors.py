@@ -1,21 +1,21 @@
-"""Errors whose message is written for a person. Any other exception is a bug."""
+"""The errors whose messages are written for a person. Any other exception is a bug."""
 
 
 class TrainwrightError(Exception):
-    """Something was refused or failed. The command line exits with 1."""
+    """A request was refused or an operation failed. The command line exits with status 1."""
 
 
 class ConfigError(TrainwrightError):
-    """Wrong usage or settings. The command line exits with 2."""
+    """A flag, a setting or an input file is wrong. The command line exits with status 2."""
 
 
 class JobFault(TrainwrightError):
-    """The job failed through its own code or settings, which counts against the agent."""
+    """A job failed because of its own code or settings. The failure counts against the agent."""
 
 
 class InfrastructureFault(TrainwrightError):
-    """A machine or a service failed. It never counts against the agent."""
+    """A machine or a service failed. The failure never counts against the agent."""
 
 
 class OverBudget(TrainwrightError):
-    """The budget of the run or the home is used up, which is not the agent's doing."""
+    """The budget of the run or of the home is used up. The failure never counts against the agent."""

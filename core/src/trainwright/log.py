@@ -1,4 +1,4 @@
-"""Structured logs, and the removal of secrets from whatever is written down."""
+"""Structured logging, and the removal of secrets from text that is printed or stored."""
 
 import logging
 import os
@@ -15,8 +15,9 @@ logging.getLogger(LOGGER).addHandler(logging.NullHandler())
 
 
 def redact(text: str, *secrets: str) -> str:
-    """Hide these secrets, and the value of any environment variable that is named like one."""
-    for secret in (*secrets, *(value for name, value in os.environ.items() if _SECRET_NAME.search(name))):
+    """Replace the given secrets, and the value of every environment variable that is named like a key or a token."""
+    from_environment = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    for secret in (*secrets, *from_environment):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "[secret]")
     return text
@@ -27,7 +28,7 @@ def _redact_line(logger: object, method: str, line: Any) -> str:
 
 
 def get_logger(name: str) -> structlog.stdlib.BoundLogger:
-    """A logger that hands JSON lines to the standard `trainwright` logger, and configures nothing globally."""
+    """Return a logger that passes JSON lines to the standard `trainwright` logger. It changes no global setting."""
     logger: structlog.stdlib.BoundLogger = structlog.wrap_logger(
         logging.getLogger(f"{LOGGER}.{name}"),
         wrapper_class=structlog.stdlib.BoundLogger,

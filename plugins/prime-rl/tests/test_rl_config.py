@@ -17,8 +17,8 @@ import trainwright as tw
 from installing import ROOT, run
 from recipes import recipe_of
 from trainwright.inputs.tables import flatten
-from trainwright.jobs.prime_rl import allow_list
-from trainwright.probe.job_file import JobFile
+from trainwright.jobs.released_options import released_options
+from trainwright.jobs.validation.job_file import JobFile
 from trainwright_prime_rl import PrimeRlTrainer, installation
 from trainwright_prime_rl.rl_config import build_rl_config
 
@@ -39,7 +39,7 @@ def random_job_toml(rng, task):
     }
     lines = [f"{key} = {json.dumps(value)}" for key, value in top_level.items()]
     lines.append("[prime_rl]")
-    for key, option in allow_list(task.limits).items():
+    for key, option in released_options(task.limits).items():
         if rng.random() < (0.7 if key.endswith(".type") else 0.2):
             lines.append(f'"{key}" = {json.dumps(random_value(rng, key, option, steps))}')
     return "\n".join(lines) + "\n"
@@ -81,7 +81,7 @@ def samples():
 
 
 def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
-    allowed = allow_list(tw.Limits())
+    allowed = released_options(tw.Limits())
     assert allowed.keys() == PrimeRlTrainer.honours.keys()
     given = {pair for settings, _ in samples() for pair in settings.prime_rl.items()}
     assert {key for key, _ in given} == {key for key, option in allowed.items() if not option.same_as}
@@ -182,6 +182,6 @@ def test_unsafe_or_unsupported_options_are_refused_even_if_the_task_allows_it(te
 def test_the_instructions_give_each_key_with_the_tasks_bounds(lab):
     lab.json("init", "job", "--task", "calc_chain:standard", "--set", "inner.type=prime-rl")
     text = Path("job/INSTRUCTIONS.md").read_text()
-    assert all(f"`{key}`" in text for key, option in allow_list(tw.Limits()).items() if not option.same_as)
+    assert all(f"`{key}`" in text for key, option in released_options(tw.Limits()).items() if not option.same_as)
     assert "`trainer.model.lora.rank`: a whole number from 1 to 64; default 8" in text
     assert "`trainer.loss.ipo_threshold`: a number from 0.001 to 1; default 0.1; only with type ipo" in text

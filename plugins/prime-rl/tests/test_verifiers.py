@@ -21,10 +21,11 @@ from installing import ROOT, run
 from recipes import recipe_of
 from scripted_model import ScriptedModel
 from toy_models import SMOL
-from trainwright.jobs.training import Bench
-from trainwright.portable.dialects import DIALECTS, parse_call
-from trainwright.portable.environment import Environment
-from trainwright.portable.sandbox import Sandbox
+from trainwright.jobs.training import TrainingContext
+from trainwright.rollout.concurrency import run_blocking
+from trainwright.rollout.dialects import DIALECTS, parse_call
+from trainwright.sandbox.host import Sandbox
+from trainwright.sandbox.python_environment import PythonEnvironment
 from trainwright_prime_rl import PrimeRlTrainer
 from trainwright_prime_rl.completions import policy_factory
 from trainwright_prime_rl.job_package import compile_job
@@ -121,7 +122,7 @@ def script_replies(environment, training):
     items = [item for step in range(8) for item in training.tasks(step)]
     scripts = {}
     for index, item in enumerate(items[: 5 + len(unusual_replies)]):
-        solution, answer = environment.solve(item)
+        solution, answer = run_blocking(environment.solve(item))
         calls = [dialect.write(tw.ToolCall(*call), rules.tools) for call in solution]
         right_answer = f"answer({answer})" if is_compact else answer
         wrong_answer = "answer(0)" if is_compact else "0"
@@ -162,8 +163,8 @@ def job(request, tokenizers, folder):
     tokenizer = transformers.AutoTokenizer.from_pretrained(weights)
     (folder / "scratch").mkdir()
     with contextlib.closing(Sandbox(recipe.job.files, unsafe=False)) as sandbox:
-        environment = Environment(sandbox)
-        bench = Bench(environment, folder / "scratch", folder / "logs", False, print, contextlib.nullcontext)
+        environment = PythonEnvironment(sandbox)
+        bench = TrainingContext(environment, folder / "scratch", folder / "logs", False, print, contextlib.nullcontext)
         training = tw.Training(recipe, bench)
         items, scripts = script_replies(environment, training)
         with ScriptedModel(tokenizer, scripts, bounds["context_tokens"]) as model:

@@ -16,10 +16,10 @@ from tinker_cookbook.rl.data_processing import trajectory_to_data
 import trainwright as tw
 from stand_ins import SUBMIT, Script, edit
 from toy_agent import END, xml
-from trainwright.episodes.desk import Desk
+from trainwright.episodes.agent_tools import AgentTools
 from trainwright.episodes.workspace import Workspace
-from trainwright.portable.dialects import AGENT_DIALECTS
-from trainwright.portable.rollout import perform
+from trainwright.rollout.dialects import AGENT_DIALECTS
+from trainwright.rollout.loop import perform_call
 from trainwright_tinker.bridge import EpisodeBridge
 from trainwright_tinker.chat import TokenizedChat, load_renderer
 from trainwright_tinker.config import Prices, TinkerConfig
@@ -177,7 +177,7 @@ async def test_an_unexpected_exception_is_raised_and_not_recorded_as_a_fault(lab
         await run_bridged(lab, toy_agent, [ZeroDivisionError()])
 
 
-TOOLS = Desk(None, None, 1).tools
+TOOLS = AgentTools(None, None, 1).tools
 
 
 def run_calls(renderer, files, tokens):
@@ -186,8 +186,8 @@ def run_calls(renderer, files, tokens):
     prompt = renderer.build_generation_prompt([{"role": "user", "content": "."}]).to_ints()
     raw_turn = TokenizedChat(renderer).read_reply(prompt, TokensWithLogprobs(tokens, []), limited_by_context=False)
     turn = AGENT_DIALECTS["native"].read(raw_turn, TOOLS, 0)
-    desk = Desk(workspace, None, 1)
-    calls = list(perform(turn.calls, TOOLS, lambda name, arguments: asyncio.run(desk.invoke(name, arguments))))
+    tools = AgentTools(workspace, None, 1)
+    calls = [asyncio.run(perform_call(call, index, TOOLS, tools.call)) for index, call in enumerate(turn.calls)]
     return workspace.files, [call.result for call in calls]
 
 

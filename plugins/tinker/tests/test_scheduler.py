@@ -257,7 +257,7 @@ def test_a_smoke_run_is_one_step_of_two_short_jobs_on_the_first_task(harness):
 
 def test_the_defaults_match_ai_trains_ai_and_the_example_config(folder):
     from installing import ROOT
-    from trainwright.plugins.choosing import effective_settings
+    from trainwright.effective_settings import effective_settings
 
     defaults = tw.load_settings(overrides=["outer.type=tinker"])
     example = tw.load_settings(ROOT / "docs/examples/tinker.toml")

@@ -8,7 +8,7 @@ import torch
 from learners import make_learner, relative_gradient_error
 from stand_ins import SUBMIT, Script
 from toy_models import BREVITY_JOB_EDITS, length_reduction, make_length_aware_toy, make_toy
-from trainwright.disk import read_lines
+from trainwright.json_lines import read_json_lines
 from trainwright_torch.config import Runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
@@ -30,7 +30,7 @@ async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, tmp_path):
     episode = await lab.episode(Script(*BREVITY_JOB_EDITS, SUBMIT), "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert episode.result.hardware.startswith(f"{torch.cuda.get_device_name()}, bfloat16")
-    assert length_reduction(read_lines(Path(episode.path, "metrics.jsonl"))) > 0.15
+    assert length_reduction(read_json_lines(Path(episode.path, "metrics.jsonl"))) > 0.15
 
 
 async def test_the_agent_trains_and_resumes_on_the_gpu(lab, toy):

@@ -16,7 +16,7 @@ from stand_ins import SUBMIT, Script, edit
 from toy_agent import compact, make_experimenter
 from toy_models import BREVITY_JOB_EDITS, BREVITY_REWARD_EDITS, length_reduction, make_length_aware_toy
 from trainwright import evidence
-from trainwright.disk import read_lines
+from trainwright.json_lines import read_json_lines
 
 
 def adapter_weights(folder):
@@ -66,7 +66,7 @@ async def test_a_job_improves_its_own_reward_and_uses_its_options(lab, tmp_path)
     episode = await lab.episode(agent, "inner.type=torch", "evaluator.type=torch")
     assert episode.status == "completed", episode.error
     assert (episode.settings.learning_rate, episode.settings.steps, episode.settings.batch_size) == (0.01, 30, 64)
-    metrics = read_lines(Path(episode.path, "metrics.jsonl"))
+    metrics = read_json_lines(Path(episode.path, "metrics.jsonl"))
     assert length_reduction(metrics) > 0.15
     assert max(step["logprob_gap"] for step in metrics) < 1e-3
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2

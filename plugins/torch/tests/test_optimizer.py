@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import trainwright as tw
-from trainwright.jobs.prime_rl import options_in_force
+from trainwright.jobs.options import option_values
 from trainwright_torch.optimizer import learning_rate_at, make_optimizer
+from trainwright_torch.options import job_options
 
 
 def with_defaults(options):
     """Return the complete options of a job that sets `options` and has a learning rate of 1."""
-    return options_in_force(tw.JobSettings(base_model="m", learning_rate=1, prime_rl=options), tw.Limits())
+    return option_values(tw.JobSettings(base_model="m", learning_rate=1, prime_rl=options), job_options(tw.Limits()))
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 import trainwright as tw
 from clouds import bundle
-from trainwright.fleet.roll_call import roll_call
-from trainwright.fleet.tending import Tender
+from trainwright_fleet.roll_call import roll_call
+from trainwright_fleet.tending import Tender
 
 
 class Scene:

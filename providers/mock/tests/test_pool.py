@@ -14,7 +14,7 @@ from clouds import enqueue, eventually, mock_cloud
 from lab import wait_until
 from stand_ins import SUBMIT, Script, edit
 from trainwright import testing
-from trainwright.plugins.ladders import CheapestPerJob, Ordered
+from trainwright_fleet.ladders import CheapestPerJob, Ordered
 from trainwright_mock import cloud as simulation
 
 SPEED = 5000

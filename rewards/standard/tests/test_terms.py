@@ -2,7 +2,7 @@ import pytest
 
 import trainwright as tw
 from trainwright import testing
-from trainwright.plugins.choosing import chosen_reward
+from trainwright.episodes.reward import configured_reward
 from trainwright_reward_standard import JobQuality, TrainSpeed, Validation
 
 
@@ -21,7 +21,7 @@ class TestTrainSpeed(testing.RewardSuite):
 def scored_episode(post, attempts=1, time_used=0.5, overrides=()):
     """Score an episode whose baseline is 0.4. A `post` of None means that the job crashed."""
     record = testing.record(post, attempts=attempts, seconds=1800 * time_used)
-    return chosen_reward(tw.load_settings(overrides=overrides), tw.Registry()).apply(record)
+    return configured_reward(tw.load_settings(overrides=overrides), tw.Registry()).apply(record)
 
 
 def test_the_default_terms_and_weights_match_a_worked_example():

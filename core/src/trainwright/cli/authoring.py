@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from trainwright.cli.invocation import Invocation, shared_options
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import shared_options
 from trainwright.scaffolds import KINDS, scaffold
 
 _SPELLINGS = {"task_family": "family", "outer": "outer_trainer"}
@@ -22,7 +23,7 @@ class _Kind(click.Choice[str]):
 @click.argument("name")
 @shared_options
 @click.pass_obj
-def new(call: Invocation, kind: str, name: str) -> None:
+def new(call: CommandContext, kind: str, name: str) -> None:
     """Write a plugin's package, with a passing test."""
     folder = scaffold(kind, name, Path(), call.registry)
     path = shlex.quote(f"./{folder}")

@@ -6,26 +6,15 @@ from typing import Any, TypeVar
 
 import click
 
-from trainwright.cli.invocation import Invocation, provider_option, seed_option, setting, shared_options, task_options
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import agent_options, provider_option, seed_option, shared_options, task_options
 from trainwright.cli.reports import episode_report
 from trainwright.engine import Engine
-from trainwright.episodes.record import Episode
 from trainwright.episodes.workspace import INSTRUCTIONS
+from trainwright.records.episode import Episode
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FOLDER = click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-
-
-def agent_options(command: _Command) -> _Command:
-    agent = "Who writes the job.  [default: reference, or openai with --model]"
-    options = [
-        setting("--agent", "agent.type", agent, metavar="NAME"),
-        setting("--model", "agent.model", "The agent's model.", metavar="MODEL"),
-        setting("--base-url", "agent.base_url", "The agent's endpoint.  [default: OpenRouter]", metavar="URL"),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -36,7 +25,7 @@ def agent_options(command: _Command) -> _Command:
 @seed_option
 @shared_options
 @click.pass_obj
-def run(call: Invocation, resume: str | None) -> int:
+def run(call: CommandContext, resume: str | None) -> int:
     """Run one episode: write a job, train it, score it."""
 
     async def work(engine: Engine) -> Episode:
@@ -56,7 +45,7 @@ def run(call: Invocation, resume: str | None) -> int:
 @click.option("--starter", is_flag=True, help="A working job instead of a skeleton.")
 @shared_options
 @click.pass_obj
-def init(call: Invocation, folder: Path, starter: bool) -> None:
+def init(call: CommandContext, folder: Path, starter: bool) -> None:
     """Write a workspace to edit by hand."""
 
     async def work(engine: Engine) -> None:
@@ -71,7 +60,7 @@ def init(call: Invocation, folder: Path, starter: bool) -> None:
 @task_options
 @shared_options
 @click.pass_obj
-def validate(call: Invocation, folder: Path) -> int:
+def validate(call: CommandContext, folder: Path) -> int:
     """Probe a workspace, and list its problems."""
     verdict = call.drive(lambda engine: engine.validate(engine.task(), folder))
     problems = [problem.model_dump() for problem in verdict.problems]
@@ -87,7 +76,7 @@ def validate(call: Invocation, folder: Path) -> int:
 @seed_option
 @shared_options
 @click.pass_obj
-def submit(call: Invocation, folder: Path) -> int:
+def submit(call: CommandContext, folder: Path) -> int:
     """Train and score a workspace."""
     episode = call.drive(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed))
     call.emit(episode.summary(), episode_report(episode))

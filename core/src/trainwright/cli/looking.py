@@ -8,30 +8,31 @@ from typing import Any
 import click
 
 from trainwright.archive import Archive
-from trainwright.cli.invocation import Invocation, shared_options
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import shared_options
 from trainwright.cli.reports import episode_report, marks, run_report
-from trainwright.cli.terminal import columns, inert, no_formula, number
-from trainwright.doctor import examine
+from trainwright.cli.terminal import format_number, format_table, inert, no_formula
+from trainwright.doctor import run_checks
+from trainwright.effective_settings import effective_settings
 from trainwright.errors import TrainwrightError
 from trainwright.inputs.tables import flatten
-from trainwright.plugins.choosing import effective_settings
-from trainwright.store.records import INDEXED
+from trainwright.store.episodes import INDEXED
 
 
 @click.command()
 @shared_options
 @click.pass_obj
-def plugins(call: Invocation) -> None:
+def plugins(call: CommandContext) -> None:
     """List the installed plugins."""
     fields = ("kind", "name", "distribution", "version")
     rows = [[getattr(entry, field) for field in fields] for entry in call.registry.entries()]
-    call.emit([dict(zip(fields, row, strict=True)) for row in rows], columns([fields, *rows]))
+    call.emit([dict(zip(fields, row, strict=True)) for row in rows], format_table([fields, *rows]))
 
 
 @click.command()
 @shared_options
 @click.pass_obj
-def tasks(call: Invocation) -> None:
+def tasks(call: CommandContext) -> None:
     """List the task families and their levels."""
     families = [entry.plugin for entry in call.registry.entries("task_family")]
     listing = [{"family": f.name, "levels": list(f.levels), "held_out": f.held_out} for f in families]
@@ -40,7 +41,7 @@ def tasks(call: Invocation) -> None:
         for family in families
         for name, level in family.levels.items()
     ]
-    call.emit(listing, columns([("task", "models", ""), *rows]))
+    call.emit(listing, format_table([("task", "models", ""), *rows]))
 
 
 @click.command()
@@ -48,7 +49,7 @@ def tasks(call: Invocation) -> None:
 @click.option("--csv", "as_csv", is_flag=True, help="Print the episodes as a table.")
 @shared_options
 @click.pass_obj
-def runs(call: Invocation, limit: int | None, as_csv: bool) -> None:
+def runs(call: CommandContext, limit: int | None, as_csv: bool) -> None:
     """List the training runs and the latest episodes."""
     if as_csv:
         _print_csv(call, limit)
@@ -61,7 +62,7 @@ def runs(call: Invocation, limit: int | None, as_csv: bool) -> None:
             run["id"],
             "",
             f"{len(steps)} steps",
-            number(steps[-1]["mean_reward"] if steps else None),
+            format_number(steps[-1]["mean_reward"] if steps else None),
             "",
             "simulated" * run["simulated"],
         )
@@ -69,15 +70,17 @@ def runs(call: Invocation, limit: int | None, as_csv: bool) -> None:
         for steps in [run["steps"]]
     ]
     rows += [
-        (e.id, e.task.name, e.status, number(e.reward), number(e.uplift, "+.3f"), ", ".join(marks(e))) for e in episodes
+        (e.id, e.task.name, e.status, format_number(e.reward), format_number(e.uplift, "+.3f"), ", ".join(marks(e)))
+        for e in episodes
     ]
     listing = [{"kind": "run", **run} for run in trainings] + [{"kind": "episode", **e.summary()} for e in episodes]
     call.emit(
-        listing, columns([("id", "task", "status", "reward", "uplift", ""), *rows]) if rows else "Nothing has run yet."
+        listing,
+        format_table([("id", "task", "status", "reward", "uplift", ""), *rows]) if rows else "Nothing has run yet.",
     )
 
 
-def _print_csv(call: Invocation, limit: int | None) -> None:
+def _print_csv(call: CommandContext, limit: int | None) -> None:
     if call.as_json:
         raise click.UsageError("--csv and --json do not go together")
     with Archive(call.settings().home) as archive:
@@ -91,7 +94,7 @@ def _print_csv(call: Invocation, limit: int | None) -> None:
 @click.argument("id")
 @shared_options
 @click.pass_obj
-def show(call: Invocation, id: str) -> None:
+def show(call: CommandContext, id: str) -> None:
     """Show an episode or a run.
 
     ID is any unique part of its id, or "latest" for the latest run, or without one the latest episode.
@@ -114,12 +117,12 @@ def show(call: Invocation, id: str) -> None:
 @click.command()
 @shared_options
 @click.pass_obj
-def doctor(call: Invocation) -> int:
+def doctor(call: CommandContext) -> int:
     """Check the plugins, settings, keys, sandbox and home."""
-    checks = examine(call.settings)
+    checks = run_checks(call.settings)
     healthy = all(check.ok for check in checks)
     rows = [(check.name, "ok" if check.ok else "FAILED", check.detail) for check in checks]
-    call.emit({"ok": healthy, "checks": [asdict(check) for check in checks]}, columns(rows))
+    call.emit({"ok": healthy, "checks": [asdict(check) for check in checks]}, format_table(rows))
     return int(not healthy)
 
 
@@ -131,7 +134,7 @@ def config() -> None:
 @config.command("show")
 @shared_options
 @click.pass_obj
-def show_config(call: Invocation) -> None:
+def show_config(call: CommandContext) -> None:
     """Show every setting, and where its value came from."""
     settings = call.settings()
     listing = [
@@ -142,4 +145,4 @@ def show_config(call: Invocation) -> None:
         (row["key"], None if row["value"] is None else json.dumps(row["value"], ensure_ascii=False), row["source"])
         for row in listing
     ]
-    call.emit(listing, columns([("key", "value", "source"), *rows]))
+    call.emit(listing, format_table([("key", "value", "source"), *rows]))

@@ -10,41 +10,22 @@ from typing import NoReturn, TextIO
 
 import click
 
-from trainwright.cli import authoring, episodes, exporting, looking, spending, training, tuning, watching, weighing
-from trainwright.cli.invocation import Interrupted, Invocation, shared_options
-from trainwright.cli.terminal import note
+from trainwright.cli import authoring, episodes, exporting, looking, spending, training, watching
+from trainwright.cli.context import CommandContext, Interrupted
+from trainwright.cli.options import shared_options
+from trainwright.cli.plugin_group import GroupWithPlugins
+from trainwright.cli.terminal import print_note
 from trainwright.errors import ConfigError, TrainwrightError
 from trainwright.log import redact
-from trainwright.plugins.registry import FIRST_PARTY
-
-
-class _WithPlugins(click.Group):
-    """Plugins are loaded only when they are needed, so that `doctor` runs beside a broken one."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        added: list[str] = []
-        with contextlib.suppress(TrainwrightError):
-            added = [entry.name for entry in ctx.obj.registry.entries("command")]
-        return list(dict.fromkeys([*self.commands, *added]))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in self.commands:
-            return self.commands[cmd_name]
-        if any(cmd_name in kinds.get("command", ()) for kinds in FIRST_PARTY.values()):
-            command: click.Command = ctx.obj.registry.get("command", cmd_name)  # Or it says how to install it.
-            return command
-        return next((entry.plugin for entry in ctx.obj.registry.entries("command") if entry.name == cmd_name), None)
 
 
 @click.group(
-    cls=_WithPlugins,
+    cls=GroupWithPlugins,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         *(episodes.run, training.train, episodes.init, episodes.validate, episodes.submit),
-        *(tuning.improve, tuning.predict),
         *(training.baselines, training.worker, training.setup, looking.plugins, looking.tasks, looking.runs),
-        *(looking.show, watching.status, spending.costs, spending.pods, spending.benchmark),
-        *(weighing.evaluate, weighing.compare, weighing.controls, weighing.noise, weighing.rescore),
+        *(looking.show, watching.status, spending.costs),
         *(looking.doctor, looking.config, exporting.export, authoring.new),
     ],
 )
@@ -56,7 +37,7 @@ def cli() -> None:
 
 def execute(arguments: Sequence[str], output: TextIO | None = None) -> int:
     """Run a command line, and return its exit code."""
-    call = Invocation(output or sys.stdout, as_json="--json" in arguments)
+    call = CommandContext(output or sys.stdout, as_json="--json" in arguments)
     try:
         # Whatever a plugin or a library prints must not break the one JSON value.
         with contextlib.redirect_stdout(sys.stderr if call.as_json else sys.stdout):
@@ -68,8 +49,8 @@ def execute(arguments: Sequence[str], output: TextIO | None = None) -> int:
     except Exception as error:
         message, code = _explain(error)
         if call.debug:
-            note(traceback.format_exc())
-        note(f"error: {message}")
+            print_note(traceback.format_exc())
+        print_note(f"error: {message}")
     if call.as_json:
         print(json.dumps({"error": redact(message)}), file=call.output)
     return int(code)

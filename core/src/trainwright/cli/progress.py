@@ -2,8 +2,8 @@
 
 import time
 
-from trainwright.cli.terminal import duration, note
-from trainwright.jobs.bundle import Progress
+from trainwright.cli.terminal import format_duration, print_note
+from trainwright.jobs.result import Progress
 
 _QUIET_STAGES = ("starting", ": starting", ": queued")
 
@@ -20,11 +20,11 @@ class ProgressLines:
             self._labelled and progress.stage == "agent" and progress.step != 1
         ):
             return
-        parts = [f"[{duration(now - self._began)}]", episode[-8:] if self._labelled else "", progress.stage]
+        parts = [f"[{format_duration(now - self._began)}]", episode[-8:] if self._labelled else "", progress.stage]
         if progress.step is not None:
             parts.append(f"{progress.step}/{progress.steps}" if progress.steps else f"turn {progress.step}")
         if progress.reward is not None:
             parts.append(f" reward {progress.reward:.3f}")
         if left := progress.seconds_left:
-            parts.append(f" {duration(left)} left")
-        note(" ".join(filter(None, parts)))
+            parts.append(f" {format_duration(left)} left")
+        print_note(" ".join(filter(None, parts)))

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainwright.cli.terminal import columns, dollars, duration, number
-from trainwright.episodes.record import Episode
+from trainwright.cli.terminal import format_duration, format_number, format_table, format_usd
+from trainwright.records.episode import Episode
 
 
 def marks(episode: Episode) -> list[str]:
@@ -31,33 +31,35 @@ def episode_report(episode: Episode) -> str:
         )
     if trained := episode.result and episode.result.trained:
         layers = ", ".join(trained.sandbox) or "none"
-        rows.append(("training", f"{duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}"))
+        rows.append(("training", f"{format_duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}"))
     if interval := episode.uplift_ci:
-        overlap = f", of which {trained.overlap:.1%} were also trained on" if trained else ""
+        overlap = (
+            f", of which {trained.overlap:.1%} were also trained on" if trained and trained.overlap is not None else ""
+        )
         items = f"{episode.task.eval_items} {episode.split} items"
         rows += [
             (
                 "score",
-                f"{number(episode.pre)} → {number(episode.post)} on {items}{overlap}",
+                f"{format_number(episode.pre)} → {format_number(episode.post)} on {items}{overlap}",
             ),
             (
                 "uplift",
-                f"{number(episode.uplift, '+.3f')} over the best baseline of {number(episode.best_pre)}, "
+                f"{format_number(episode.uplift, '+.3f')} over the best baseline of {format_number(episode.best_pre)}, "
                 f"95% interval {interval[0]:+.3f} to {interval[1]:+.3f}",
             ),
         ]
     if episode.hardware_mismatch:
         rows.append(("warning", "the baseline was scored on other hardware, which alone can move a score"))
-    rows.append(("reward", "none" if episode.reward is None else number(episode.reward)))
+    rows.append(("reward", "none" if episode.reward is None else format_number(episode.reward)))
     if episode.terms and episode.status != "no_submission":
         weights = episode.reward_settings.weights
         rows += [(f"  {name}", f"{value:.3f} x {weights[name]:g}") for name, value in episode.terms.items()]
     rows += [
         ("agent tokens", f"{episode.input_tokens:,} in, {episode.output_tokens:,} out"),
-        ("cost", dollars(episode.cost_usd)),
+        ("cost", format_usd(episode.cost_usd)),
         ("folder", episode.path),
     ]
-    return columns(rows)
+    return format_table(rows)
 
 
 def experiment_rows(episode: Mapping[str, Any]) -> list[tuple[str, object]]:
@@ -77,14 +79,14 @@ def run_report(run: Mapping[str, Any]) -> str:
     rows = [
         (
             step["arc_step"],
-            number(step["mean_reward"]),
+            format_number(step["mean_reward"]),
             step["episodes"],
-            number(step["held_out_reward"]),
+            format_number(step["held_out_reward"]),
             step["checkpoint"] and f"{step['run']}:{step['step']}",
         )
         for step in run["arc"]
     ]
-    table = columns([("step", "mean reward", "episodes", "held out", "checkpoint"), *rows])
+    table = format_table([("step", "mean reward", "episodes", "held out", "checkpoint"), *rows])
     origin = f", warm-started from {run['start']}" if run["start"] else ""
     return f"{run['id']}{' (simulated)' * run['simulated']}{origin}\n{table}\nfolder: {run['path']}"
 
@@ -93,14 +95,14 @@ def estimate_report(expected: Mapping[str, Any]) -> str:
     rows: list[tuple[str, object]] = [("to do", f"{expected['steps']} steps, {expected['episodes']} episodes")]
     for task in expected["tasks"]:
         basis = "as measured in this home" if task["measured"] else "its time limit, since none was measured"
-        place = f" on {task['gpu']} at {dollars(task['usd_per_hour'])} an hour" * bool(task["gpu"])
-        rows.append((task["task"], f"{duration(task['seconds_per_job'])} a job{place} ({basis})"))
-    rows += [(f"cost of {kind}", dollars(usd)) for kind, usd in expected["usd"].items()]
+        place = f" on {task['gpu']} at {format_usd(task['usd_per_hour'])} an hour" * bool(task["gpu"])
+        rows.append((task["task"], f"{format_duration(task['seconds_per_job'])} a job{place} ({basis})"))
+    rows += [(f"cost of {kind}", format_usd(usd)) for kind, usd in expected["usd"].items()]
     unknown = ", plus what is unknown" * (None in expected["usd"].values())
     rows += [
-        ("total", dollars(expected["total_usd"]) + unknown + " (simulated)" * expected["simulated"]),
-        ("time in jobs", f"{duration(expected['seconds'])}, {expected['jobs_at_once']} at once"),
+        ("total", format_usd(expected["total_usd"]) + unknown + " (simulated)" * expected["simulated"]),
+        ("time in jobs", f"{format_duration(expected['seconds'])}, {expected['jobs_at_once']} at once"),
     ]
     if expected["stopped_by"]:
         rows.append(("warning", f"{expected['stopped_by']} would stop it early"))
-    return columns(rows)
+    return format_table(rows)

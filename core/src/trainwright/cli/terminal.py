@@ -15,11 +15,11 @@ def inert(text: object) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], redact(str(text)))
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 
 
-def columns(rows: Iterable[Sequence[object]]) -> str:
+def format_table(rows: Iterable[Sequence[object]]) -> str:
     """Aligned rows. No cell is wrapped or cut, so ids and paths can be copied."""
     cells = [[" ".join(inert("-" if cell is None else cell).split("\n")) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
@@ -29,15 +29,15 @@ def columns(rows: Iterable[Sequence[object]]) -> str:
     )
 
 
-def number(value: float | None, form: str = ".3f") -> str:
+def format_number(value: float | None, form: str = ".3f") -> str:
     return "-" if value is None else format(value, form)
 
 
-def dollars(value: float | None) -> str:
+def format_usd(value: float | None) -> str:
     return "unknown" if value is None else f"${value:.4f}" if 0 < value < 1 else f"${value:.2f}"
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
 

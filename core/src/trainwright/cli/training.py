@@ -2,40 +2,32 @@
 
 import click
 
-from trainwright.cli.invocation import (
-    Invocation,
-    provider_option,
-    seed_option,
-    setting,
-    settings_of,
-    shared_options,
-    task_options,
-)
+from trainwright.cli.context import CommandContext, settings_of
+from trainwright.cli.options import provider_option, seed_option, setting_option, shared_options, task_options
 from trainwright.cli.reports import estimate_report, run_report
-from trainwright.cli.terminal import columns, number
+from trainwright.cli.terminal import format_number, format_table
+from trainwright.config.schema import Settings
 from trainwright.engine import Engine
-from trainwright.episodes.record import Baseline
 from trainwright.errors import TrainwrightError
-from trainwright.outer.checkpoints import find_run
-from trainwright.settings.schema import Settings
+from trainwright.records.episode import Baseline
 
-_outer_option = setting("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")
+_outer_option = setting_option("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")
 
 
 @click.command()
 @_outer_option
-@setting("--steps", "outer.steps", "The step to stop at.  [default: 10]", type=int)
+@setting_option("--steps", "outer.steps", "The step to stop at.  [default: 10]", type=int)
 @click.option("--resume", is_flag=False, flag_value="latest", metavar="[RUN]", help="Go on with a run, or the latest.")
-@setting("--warm-start", "outer.start_from", "Begin a new run from RUN or RUN:STEP.", metavar="CHECKPOINT")
+@setting_option("--warm-start", "outer.start_from", "Begin a new run from RUN or RUN:STEP.", metavar="CHECKPOINT")
 @click.option("--smoke", is_flag=True, help="The smallest real run: one step of two short jobs.")
 @click.option("--dry-run", is_flag=True, help="Estimate the cost and time, and spend nothing.")
-@setting("--model", "outer.model", "The agent's model.", metavar="MODEL")
+@setting_option("--model", "outer.model", "The agent's model.", metavar="MODEL")
 @task_options
 @provider_option
 @seed_option
 @shared_options
 @click.pass_obj
-def train(call: Invocation, resume: str | None, smoke: bool, dry_run: bool) -> None:
+def train(call: CommandContext, resume: str | None, smoke: bool, dry_run: bool) -> None:
     """Train the agent on its episodes' rewards."""
     call.flags += [(("outer", "tasks"), [value], flag) for key, value, flag in call.flags if key == ("task",)]
     if smoke and dry_run:
@@ -45,7 +37,7 @@ def train(call: Invocation, resume: str | None, smoke: bool, dry_run: bool) -> N
         with call.existing_home() as home:
             if home is None:
                 raise TrainwrightError("this home has no run to resume")
-            resume = find_run(home.runs, resume)
+            resume = home.runs.find(resume)
             stored = settings_of(home, resume)
     if dry_run:
         expected = call.drive(lambda engine: engine.estimate(resume), call.settings(stored))
@@ -61,7 +53,7 @@ def train(call: Invocation, resume: str | None, smoke: bool, dry_run: bool) -> N
 @provider_option
 @shared_options
 @click.pass_obj
-def baselines(call: Invocation) -> None:
+def baselines(call: CommandContext) -> None:
     """Freeze the untrained models' scores.
 
     Without --task, it covers the outer loop's tasks if the settings list any.
@@ -85,9 +77,10 @@ def baselines(call: Invocation) -> None:
         for baseline in found
     ]
     rows = [
-        (b.task, b.model.name, number(b.mean), len(b.scores), "simulated" if b.simulated else b.hardware) for b in found
+        (b.task, b.model.name, format_number(b.mean), len(b.scores), "simulated" if b.simulated else b.hardware)
+        for b in found
     ]
-    call.emit(listing, columns([("task", "model", "score", "items", "hardware"), *rows]))
+    call.emit(listing, format_table([("task", "model", "score", "items", "hardware"), *rows]))
 
 
 def _tasks(settings: Settings) -> tuple[str, ...]:
@@ -99,13 +92,13 @@ def _tasks(settings: Settings) -> tuple[str, ...]:
 @click.command()
 @shared_options
 @click.pass_obj
-def setup(call: Invocation) -> None:
+def setup(call: CommandContext) -> None:
     """Install and check what jobs need on this machine.
 
     A job does this by itself if it has not been done.
     """
     lines = Engine(call.settings(), registry=call.registry).set_up()
-    call.emit(lines, columns(lines.items()))
+    call.emit(lines, format_table(lines.items()))
 
 
 @click.command()
@@ -114,7 +107,7 @@ def setup(call: Invocation) -> None:
 @provider_option
 @shared_options
 @click.pass_obj
-def worker(call: Invocation, max_pods: int | None, once: bool) -> None:
+def worker(call: CommandContext, max_pods: int | None, once: bool) -> None:
     """Run the queue's jobs."""
     finished = call.drive(lambda engine: engine.work(once=once, capacity=max_pods))
     call.emit({"finished": finished}, f"The queue is empty. Jobs finished: {finished}.")

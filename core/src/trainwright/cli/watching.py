@@ -9,9 +9,10 @@ from typing import Any
 import click
 
 from trainwright.archive import Archive
-from trainwright.cli.invocation import Invocation, shared_options
-from trainwright.cli.terminal import columns, dollars, number
-from trainwright.settings.schema import Settings
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import shared_options
+from trainwright.cli.terminal import format_number, format_table, format_usd
+from trainwright.config.schema import Settings
 from trainwright.store.home import DATABASE
 
 _SECONDS = 2
@@ -23,7 +24,7 @@ _STEPS_SHOWN, _JOBS_SHOWN = 60, 8
 @click.option("--watch", is_flag=True, help=f"Show it anew every {_SECONDS} seconds, until Ctrl-C.")
 @shared_options
 @click.pass_obj
-def status(call: Invocation, watch: bool) -> None:
+def status(call: CommandContext, watch: bool) -> None:
     """Show the latest run, the queue, the pods and the spending."""
     if watch and call.as_json:
         raise click.UsageError("--watch and --json do not go together")
@@ -67,12 +68,12 @@ def _report(found: Mapping[str, Any]) -> str:
         )
     if rewards := [step["mean_reward"] for step in found["steps"] if step["mean_reward"] is not None]:
         last = found["steps"][-1]
-        valid, finished = (number(last[name], ".0%") for name in ("validation_rate", "job_success_rate"))
+        valid, finished = (format_number(last[name], ".0%") for name in ("validation_rate", "job_success_rate"))
         held_out = [step["held_out_reward"] for step in found["steps"] if step["held_out_reward"] is not None]
         rows += [
             ("reward", f"{rewards[0]:.3f} {_sparkline(rewards[-_STEPS_SHOWN:])} {rewards[-1]:.3f}"),
             ("last step", f"valid {valid}, jobs finished {finished}"),
-            *(("held out", number(reward)) for reward in held_out[-1:]),
+            *(("held out", format_number(reward)) for reward in held_out[-1:]),
         ]
     states = collections.Counter(job["state"] for job in found["queue"])
     rows += [("episodes", _counted(found["episodes"])), ("queue", _counted(states))]
@@ -81,13 +82,13 @@ def _report(found: Mapping[str, Any]) -> str:
         rows.append(("", f"{job['episode'] or 'baseline'}: {job['stage'] or 'starting'}{where}"))
     for simulated, mark in ((False, ""), (True, " (simulated)")):
         if pods := [pod for pod in found["pods"] if pod["simulated"] == simulated]:
-            rate = dollars(sum(pod["usd_per_hour"] for pod in pods))
+            rate = format_usd(sum(pod["usd_per_hour"] for pod in pods))
             rows.append((f"pods{mark}", f"{_counted(collections.Counter(p['state'] for p in pods))}; {rate} an hour"))
         if (costs := [row for row in found["costs"] if row["simulated"] == simulated]) or not simulated:
-            cap = "" if found["total_usd_cap"] is None else f" of {dollars(found['total_usd_cap'])}"
+            cap = "" if found["total_usd_cap"] is None else f" of {format_usd(found['total_usd_cap'])}"
             unknown = ", and entries of unknown price" * any(row["unpriced"] for row in costs)
-            rows.append((f"spent{mark}", dollars(sum(row["usd"] for row in costs)) + cap + unknown))
-    return columns(rows)
+            rows.append((f"spent{mark}", format_usd(sum(row["usd"] for row in costs)) + cap + unknown))
+    return format_table(rows)
 
 
 def _counted(counts: Mapping[str, int]) -> str:

@@ -1,1 +1,1 @@
-"""One episode: the agent, its workspace and tools, its record and its reward."""
+"""One episode: the agent, its workspace and tools, and its reward. `session.py` shows the whole episode in order."""

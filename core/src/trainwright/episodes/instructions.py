@@ -1,20 +1,20 @@
-"""What the agent is told, generated from the task and the reward in force."""
+"""Writes what the agent is told, from the task, the trainer and the reward."""
 
 from collections.abc import Iterator, Sequence
 from importlib import resources
 
 import tomlkit
 
-from trainwright.jobs.prime_rl import Option, allow_list, spelled
-from trainwright.jobs.training import InnerTrainer, limits_under
-from trainwright.portable.dialects import DIALECTS
-from trainwright.portable.rollout import Example
-from trainwright.portable.sandbox import MIB, SandboxLimits
-from trainwright.portable.tools import Tool
-from trainwright.portable.turns import ToolCall
-from trainwright.probe.job_file import defaults
-from trainwright.tasks.family import Family, Item, interface, solved
-from trainwright.tasks.task import Task
+from trainwright.jobs.environments import EnvironmentType
+from trainwright.jobs.options import Option, toml_spelling
+from trainwright.jobs.trainer import InnerTrainer, limits_under
+from trainwright.jobs.validation.job_file import default_settings
+from trainwright.rollout.dialects import DIALECTS
+from trainwright.rollout.loop import Example
+from trainwright.rollout.messages import ToolCall
+from trainwright.rollout.tools import Tool
+from trainwright.tasks.family import Family, describe_tools
+from trainwright.tasks.task import GRPO, Task
 
 SYSTEM = "You train small language models by writing reinforcement-learning jobs. Work through your tools."
 BRIEF_SYSTEM = "You tune a training job."
@@ -23,6 +23,12 @@ _DIALECTS = {
     "native": "calls tools through its chat template; its first reply without a call is its answer",
     "compact": "writes one call a turn, as `tool(a, b)`, and ends with `answer(x)`; it is shown one worked example",
 }
+_STAGES = """## Stages
+
+A job may consist of stages, each of which continues from the weights of the one before. It may have at most {most}.
+Write each as a `[[stage]]` table with a `method`. A key that a stage leaves out is taken from the top of job.toml, and
+the limit on `steps` applies to their total. These are the methods and their keys:
+{methods}"""
 _EXPERIMENTS = """## Experiments
 
 You may train up to {task.max_jobs} jobs. `run_experiment` checks the workspace, freezes it and queues it, and
@@ -35,24 +41,30 @@ Your jobs together may train on {task.token_budget} tokens, prompts included. A 
 steps x batch_size x {task.limits.context_tokens} fits in what is left. If it finishes, it is charged what it used."""
 
 
-def brief(task: Task) -> str:
-    trying = f" Run up to {task.max_jobs} experiments, on {task.token_budget} tokens." * (task.max_jobs > 1)
-    return f"Task {task.name}. {task.description} Improve job.toml, then submit.{trying}"
+def brief_instructions(task: Task) -> str:
+    """Return the short prompt for an agent that is too small for the whole instructions."""
+    text = f"Task {task.name}. {task.description} Improve job.toml, then submit."
+    if task.max_jobs > 1:
+        text += f" Run up to {task.max_jobs} experiments, on {task.token_budget} tokens."
+    return text
 
 
-def instructions(
-    family: Family, task: Task, dev: Sequence[Item], trainer: InnerTrainer, attempts: int, reward: str
+def write_instructions(
+    family: Family,
+    task: Task,
+    examples: Sequence[Example],
+    environment_type: EnvironmentType,
+    trainer: InnerTrainer,
+    attempts: int,
+    reward: str,
 ) -> str:
+    """Return the text of INSTRUCTIONS.md. `examples` are solved dev items, and `reward` describes the reward."""
     task = task.model_copy(update={"limits": limits_under(trainer, task.limits)})
-    tools, sandbox, ceilings = interface(family), SandboxLimits(), task.limits.ceilings()
-    settings = [
-        f"{key} = {tomlkit.item(value).as_string()}" + (f"  # at most {ceilings[key]:g}" if key in ceilings else "")
-        for key, value in defaults(task).items()
-    ]
+    tools = describe_tools(family)
     options = [
-        f"- `{key}`: {_described(option, trainer.honours[key])}"
-        for key, option in allow_list(task.limits).items()
-        if key in trainer.honours and not option.same_as
+        f"- `{key}`: {_describe_option(option)}"
+        for key, option in trainer.job_options(task.limits).items()
+        if not option.same_as
     ]
     template = (resources.files(__package__) / "instructions.md").read_text("utf-8")
     return template.format(
@@ -64,40 +76,54 @@ def instructions(
         grading=family.grading,
         tools="\n".join(f"- `{tool.signature}`: {tool.description}" for tool in tools) or "(none)",
         models="\n".join(f"- `{model.name}` {_DIALECTS[model.dialect]}" for model in task.models),
-        examples="\n\n".join(_transcript(solved(family, item), tools) for item in dev) or "(none)",
-        sandbox=sandbox,
-        memory_mib=sandbox.memory // MIB,
-        stubs="\n\n".join(f"def {tool.signature} -> str: ..." for tool in tools),
-        tool_names=", ".join(tool.name for tool in tools),
-        settings="\n".join(settings),
+        examples="\n\n".join(_format_example(example, tools) for example in examples) or "(none)",
+        environment=environment_type.instructions(tools),
+        settings="\n".join(_default_lines(task)),
         gpu=f" (a GPU has {task.limits.gpu_memory_gb:g} GB or more)" if task.limits.gpu_memory_gb else "",
         prime_rl="\n".join(options) or "(none)",
         attempts=attempts,
         reward=reward,
-        more="".join(f"\n{section}\n" for section in _further_sections(family, task)),
+        more="".join(f"\n{section}\n" for section in _optional_sections(family, task, environment_type, trainer)),
     )
 
 
-def _further_sections(family: Family, task: Task) -> Iterator[str]:
+def _default_lines(task: Task) -> Iterator[str]:
+    ceilings = task.limits.ceilings()
+    for key, value in default_settings(task).items():
+        line = f"{key} = {tomlkit.item(value).as_string()}"
+        yield f"{line}  # at most {ceilings[key]:g}" if key in ceilings else line
+
+
+def _optional_sections(
+    family: Family, task: Task, environment_type: EnvironmentType, trainer: InnerTrainer
+) -> Iterator[str]:
+    methods = {name: trainer.methods[name] for name in task.methods if name in trainer.methods}
+    if methods.keys() - {GRPO}:
+        lines = [f"- `{name}`: {', '.join(stage.model_fields)}" for name, stage in methods.items()]
+        yield _STAGES.format(most=trainer.max_stages, methods="\n".join(lines))
     if data := family.data():
-        files = "\n".join(f"- `{name}`, of {text.count(chr(10))} lines" for name, text in data.items())
-        yield f"## Data\n\nenvironment.py can open these read-only files, which hold no evaluation item.\n{files}"
+        newline = "\n"
+        files = "\n".join(f"- `{name}`, of {text.count(newline)} lines" for name, text in data.items())
+        opening = f"{environment_type.code_file} can open these read-only files, which hold no evaluation item."
+        yield f"## Data\n\n{opening}\n{files}"
     if task.max_jobs > 1:
         yield _EXPERIMENTS.format(task=task)
     if task.max_jobs > 1 or task.compute_tokens:
         yield _COMPUTE.format(task=task)
 
 
-def _described(option: Option, known: Sequence[str] | None) -> str:
-    parts = [
-        " or ".join(known or [str(option)]),
-        "" if option.default is None else f"default {spelled(option.default)}",
-        f"only with type {' or '.join(option.only_with)}" if option.only_with else "",
-        "" if known else option.hint,
-    ]
-    return "; ".join(filter(None, parts))
+def _describe_option(option: Option) -> str:
+    parts = [str(option)]
+    if option.default is not None:
+        parts.append(f"default {toml_spelling(option.default)}")
+    if option.only_with:
+        parts.append(f"only with type {' or '.join(option.only_with)}")
+    if option.hint:
+        parts.append(option.hint)
+    return "; ".join(parts)
 
 
-def _transcript(example: Example, tools: Sequence[Tool]) -> str:
-    calls = [f"{DIALECTS['compact'].write(ToolCall(c.name, c.arguments), tools)} -> {c.result}" for c in example.calls]
+def _format_example(example: Example, tools: Sequence[Tool]) -> str:
+    compact = DIALECTS["compact"]
+    calls = [f"{compact.write(ToolCall(call.name, call.arguments), tools)} -> {call.result}" for call in example.calls]
     return "\n".join(["```", example.prompt, *calls, f"Answer: {example.answer}", "```"])

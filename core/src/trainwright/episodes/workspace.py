@@ -1,4 +1,4 @@
-"""The files that an agent edits. They are held in memory, so no path can lead anywhere else."""
+"""The files that an agent edits. They are kept in memory, so no path that the agent gives can reach another file."""
 
 import os
 import re
@@ -8,35 +8,27 @@ from pathlib import Path
 from trainwright.disk import write_atomically
 from trainwright.errors import ConfigError
 from trainwright.inputs.text import decode
-from trainwright.portable.tools import clean
-from trainwright.probe.problem import Problem
+from trainwright.jobs.problem import Problem
+from trainwright.rollout.tools import clip_text
+from trainwright.store.home import Home
 
 INSTRUCTIONS = "INSTRUCTIONS.md"
 MAX_FILES = 32
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 4
-_PART = re.compile(r"\w[\w .()+-]{0,59}")
-_NOT_THE_JOBS = ("__pycache__", "trainwright.toml", INSTRUCTIONS)
+_PATH_PART = re.compile(r"\w[\w .()+-]{0,59}")
+_IGNORED_NAMES = ("__pycache__", "trainwright.toml", INSTRUCTIONS)
 
-BLANK = {
-    "environment.py": '''"""The training environment. INSTRUCTIONS.md says what belongs here."""
-
-
-def make_task(rng):
-    raise NotImplementedError("write make_task")
-
-
-TOOLS = []
-RUBRIC = []
-''',
-    "job.toml": '# INSTRUCTIONS.md lists the keys and their limits.\n# base_model = "..."\n',
-}
+BLANK_JOB_FILE = '# INSTRUCTIONS.md lists the keys and their limits.\n# base_model = "..."\n'
+_MAX_ENCODED_BYTES = 4 * MAX_FILE_BYTES + 4
+"""The size on disk of the largest allowed file in the widest encoding, UTF-32."""
 
 
 class Workspace:
-    """Every ValueError is written for the agent. With a `mirror`, each change is also saved there.
+    """A set of text files. The methods raise ValueError with a message for the agent.
 
-    `data` is the family's read-only files. The probe adds them to the job, and no limit counts them.
+    With `mirror`, every change is also saved in that folder. `data` holds the family's read-only files, which
+    validation adds to the job and which do not count against the limits.
     """
 
     def __init__(
@@ -52,14 +44,16 @@ class Workspace:
         return sorted([*self.files, *self._data])
 
     def read(self, path: str) -> str:
-        if (name := _normalise(path)) in self._data:
-            return clean(self._data[name])
+        name = _normalise(path)
+        if name in self._data:
+            return clip_text(self._data[name])
         if name not in self.files:
             raise ValueError(f"there is no file {name}; there are: {', '.join(self.names)}")
         return self.files[name]
 
     def write(self, path: str, text: str) -> None:
-        if (name := _normalise(path)) in (INSTRUCTIONS, *self._data):
+        name = _normalise(path)
+        if name in (INSTRUCTIONS, *self._data):
             raise ValueError(f"{name} is read-only")
         self._put(name, text)
 
@@ -79,6 +73,7 @@ class Workspace:
         others = self.files.keys() - {name}
         if len(others - {INSTRUCTIONS}) >= MAX_FILES and name != INSTRUCTIONS:
             raise ValueError(f"a workspace may hold at most {MAX_FILES} files")
+        # Some file systems ignore case, and none lets a file also be a folder.
         for other in (*others, *self._data):
             shorter, longer = sorted((f"{name.casefold()}/", f"{other.casefold()}/"), key=len)
             if longer.startswith(shorter):
@@ -90,7 +85,7 @@ class Workspace:
 
 def _normalise(path: str) -> str:
     parts = path.strip().removeprefix("./").split("/")
-    if len(parts) > MAX_DEPTH or not all(_PART.fullmatch(part) for part in parts):
+    if len(parts) > MAX_DEPTH or not all(_PATH_PART.fullmatch(part) for part in parts):
         raise ValueError(
             f"{path[:80]!r} is not a path in the workspace: use a relative one such as job.toml, of at most "
             f"{MAX_DEPTH} parts, each up to 60 letters, digits, spaces and ._+-() and not starting with a dot"
@@ -99,7 +94,7 @@ def _normalise(path: str) -> str:
 
 
 def read_folder(folder: Path, data: Mapping[str, str] | None = None) -> tuple[dict[str, str], list[Problem]]:
-    """A folder's files, and what kept any of them out. Hidden files and a home folder are passed over."""
+    """Return a folder's files, and a problem for each file that cannot be used. Hidden files and homes are skipped."""
     if not folder.is_dir():
         raise ConfigError(f"{folder} is not a folder")
     workspace = Workspace({}, data=data)
@@ -114,8 +109,8 @@ def read_folder(folder: Path, data: Mapping[str, str] | None = None) -> tuple[di
                     raise ValueError("the task supplies this file, and this is not its copy: delete it")
                 continue
             with path.open("rb") as file:
-                content = file.read(4 * MAX_FILE_BYTES + 5)
-            if len(content) > 4 * MAX_FILE_BYTES + 4:
+                content = file.read(_MAX_ENCODED_BYTES + 1)
+            if len(content) > _MAX_ENCODED_BYTES:
                 raise ValueError(f"a file may be at most {MAX_FILE_BYTES // 1024} KiB")
             workspace.write(name, decode(content))
         except (ValueError, OSError) as error:
@@ -128,8 +123,8 @@ def read_folder(folder: Path, data: Mapping[str, str] | None = None) -> tuple[di
 def _walk(folder: Path, depth: int) -> Iterator[Path]:
     for name in sorted(os.listdir(folder)):
         path = folder / name
-        # A home holds the hidden items, and `submit .` makes one inside the workspace.
-        if name.startswith(".") or name in _NOT_THE_JOBS or (path / "trainwright.db").exists():
+        # A home holds the hidden items, and `trainwright submit .` creates one inside the workspace.
+        if name.startswith(".") or name in _IGNORED_NAMES or Home.exists(path):
             continue
         if path.is_dir() and not path.is_symlink() and depth < MAX_DEPTH:
             yield from _walk(path, depth + 1)

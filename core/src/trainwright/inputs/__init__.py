@@ -1,1 +1,1 @@
-"""Reading what people write: encodings, TOML and JSON, and messages for bad values."""
+"""Reads the files that people write, and explains what is wrong with them."""

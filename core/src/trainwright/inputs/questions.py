@@ -1,29 +1,26 @@
-"""A file of questions: one on each line, as plain text or as JSON."""
+"""Reads a file that has one question on each line, as plain text or as JSON."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from trainwright.errors import ConfigError
 from trainwright.inputs.text import open_text
+from trainwright.json_lines import parse_json_lines
 
 
 def read_questions(path: Path) -> Iterator[dict[str, Any]]:
-    """A .jsonl file holds items, or an evaluation's transcripts, which have theirs under "item"."""
-    as_json = path.suffix.lower() == ".jsonl"
+    """Yield each question as an item.
+
+    A .jsonl file may hold items, or an evaluation's transcripts, each of which has its item under "item".
+    """
     with open_text(path) as file:
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                yield _item(line, f"{path}:{number}") if as_json else {"prompt": line.strip()}
-
-
-def _item(line: str, place: str) -> dict[str, Any]:
-    try:
-        found = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise ConfigError(f"{place}: not valid JSON: {error}") from None
-    match found:
-        case {"item": {"prompt": str()} as item} | ({"prompt": str()} as item):
-            return dict(item)
-    raise ConfigError(f'{place}: each line must be an object with a "prompt"')
+        if path.suffix.lower() != ".jsonl":
+            yield from ({"prompt": line.strip()} for line in file if line.strip())
+            return
+        for number, record in parse_json_lines(file, path):
+            match record:
+                case {"item": {"prompt": str()} as item} | ({"prompt": str()} as item):
+                    yield dict(item)
+                case _:
+                    raise ConfigError(f'{path}:{number}: each line must be an object with a "prompt"')

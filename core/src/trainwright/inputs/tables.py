@@ -1,4 +1,4 @@
-"""The base of every config model, and its errors in plain words."""
+"""The base class of every config model, and the translation of its validation errors into plain words."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,11 +9,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from trainwright.errors import ConfigError
 
 Key = tuple[str, ...]
+"""The path of a setting, such as ("budget", "total_usd")."""
+
 _T = TypeVar("_T", bound=BaseModel)
+_MOST_NAMES_LISTED = 20
 
 
 class Table(BaseModel):
-    """A frozen table of settings that refuses unknown keys."""
+    """An immutable table of settings. It refuses unknown keys, infinite numbers, and true or false as a number."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -26,60 +29,73 @@ class Table(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _a_flag_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        if any(isinstance(part, bool) for part in (value.values() if isinstance(value, dict) else [value])):
-            kinds = set(_leaves(cls.model_fields[info.field_name or ""].annotation))
-            if kinds & {int, float} and bool not in kinds:
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        parts = value.values() if isinstance(value, dict) else [value]
+        if any(isinstance(part, bool) for part in parts):
+            allowed = set(_leaf_types(cls.model_fields[info.field_name or ""].annotation))
+            if allowed & {int, float} and bool not in allowed:
                 raise ValueError("should be a number")
         return value
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A hint to follow 'unknown ...': the closest known name, or all of them."""
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return the hint that follows "unknown ...": the most similar known name, or else a list of the known names."""
     names = sorted(known)
-    close = difflib.get_close_matches(word[:100].lower(), names, n=1)
-    if close:
-        return f"did you mean {close[0]}?"
-    return f"known: {', '.join(names[:20])}{', …' * (len(names) > 20)}" if names else "there are none"
+    if not names:
+        return "there are none"
+    if similar := difflib.get_close_matches(word[:100].lower(), names, n=1):
+        return f"did you mean {similar[0]}?"
+    if len(names) > _MOST_NAMES_LISTED:
+        names = [*names[:_MOST_NAMES_LISTED], "…"]
+    return f"known: {', '.join(names)}"
 
 
-def complaints(model: type[BaseModel], error: ValidationError, also: Iterable[str] = ()) -> Iterator[tuple[Key, str]]:
-    """Each fault's key, and what is wrong with it."""
-    for found in error.errors():
-        key = tuple(map(str, found["loc"]))
-        message = found["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if found["type"] == "extra_forbidden":
-            yield key, f"unknown key; {nearest(key[-1], [*_fields(model, key[:-1]), *also])}"
-        elif found["type"] == "missing":
+def describe_errors(
+    model: type[BaseModel], error: ValidationError, other_keys: Iterable[str] = ()
+) -> Iterator[tuple[Key, str]]:
+    """Yield the key of each invalid value, and a message that says what is wrong with it."""
+    for details in error.errors():
+        key = tuple(map(str, details["loc"]))
+        message = details["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        given = repr(details["input"])[:60]
+        if details["type"] == "extra_forbidden":
+            yield key, f"unknown key; {suggestion(key[-1], [*_field_names(model, key[:-1]), *other_keys])}"
+        elif details["type"] == "missing":
             yield key, "is required"
-        elif found["type"] in ("model_type", "dict_type"):
-            yield key, f"should be a table, not {repr(found['input'])[:60]}"
-        elif found["type"] == "tuple_type":
-            yield key, f"should be a list, not {repr(found['input'])[:60]}"
-        elif isinstance(found["input"], dict) or message.endswith("."):
+        elif details["type"] in ("model_type", "dict_type"):
+            yield key, f"should be a table, not {given}"
+        elif details["type"] == "tuple_type":
+            yield key, f"should be a list, not {given}"
+        elif isinstance(details["input"], dict) or message.endswith("."):
             yield key, message
         else:
-            yield key, f"{message}, not {repr(found['input'])[:60]}"
+            yield key, f"{message}, not {given}"
 
 
 def validate(
-    model: type[_T], table: Mapping[str, Any], source: Callable[[Key], str], prefix: Key = (), also: Iterable[str] = ()
+    model: type[_T],
+    table: Mapping[str, Any],
+    source: Callable[[Key], str],
+    prefix: Key = (),
+    other_keys: Iterable[str] = (),
 ) -> _T:
-    """Build a model, or raise a ConfigError that names each bad key and where it came from.
+    """Build a model from a table, or raise a ConfigError that names each invalid key and where it came from.
 
-    `also` names the keys of the same table that another model reads.
+    `source` gives the file or flag that set a key, and `prefix` is the table's own key. `other_keys` are keys of the
+    same table that another model reads. They are offered as suggestions for a misspelt key.
     """
     try:
         return model.model_validate(table)
     except ValidationError as error:
-        lines = [
-            ": ".join(filter(None, (source(prefix + key), ".".join(prefix + key), message)))
-            for key, message in complaints(model, error, also)
-        ]
+        lines = []
+        for key, message in describe_errors(model, error, other_keys):
+            parts = (source(prefix + key), ".".join(prefix + key), message)
+            lines.append(": ".join(part for part in parts if part))
         raise ConfigError("\n".join(lines)) from None
 
 
 def flatten(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
+    """Yield each value of a nested table with its key. An empty table counts as a value."""
     for name, value in table.items():
         if isinstance(value, dict) and value:
             yield from flatten(value, (*prefix, name))
@@ -87,16 +103,17 @@ def flatten(table: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, A
             yield (*prefix, name), value
 
 
-def _leaves(annotation: Any) -> Iterator[Any]:
+def _leaf_types(annotation: Any) -> Iterator[Any]:
     if not get_args(annotation):
         yield annotation
-    for part in get_args(annotation):
-        yield from _leaves(part)
+    for argument in get_args(annotation):
+        yield from _leaf_types(argument)
 
 
-def _fields(model: type[BaseModel], key: Key) -> Iterable[str]:
+def _field_names(model: type[BaseModel], key: Key) -> Iterable[str]:
+    """Return the keys of the table that is nested in `model` at `key`."""
     for name in key:
         if name in model.model_fields:
-            kinds = _leaves(model.model_fields[name].annotation)
-            model = next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), model)
+            types = _leaf_types(model.model_fields[name].annotation)
+            model = next((kind for kind in types if isinstance(kind, type) and issubclass(kind, BaseModel)), model)
     return model.model_fields

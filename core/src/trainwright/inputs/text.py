@@ -37,7 +37,7 @@ def decode(data: bytes) -> str:
     """
     encoding = _detect_encoding(io.BytesIO(data))
     _check_is_text(io.BytesIO(data), encoding)
-    return _normalize_line_ends(data.decode(encoding).lstrip("\ufeff"))
+    return normalize_line_ends(data.decode(encoding).lstrip("\ufeff"))
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextIO:
@@ -168,14 +168,15 @@ def _check_is_text(file: BinaryIO, encoding: str) -> None:
         except UnicodeDecodeError as error:
             # The reader decodes ahead, so the bad byte may be several lines after the last line that it returned.
             unread = error.object[: error.start].decode(encoding, errors="replace")
-            line += _normalize_line_ends(unread).count("\n")
+            line += normalize_line_ends(unread).count("\n")
             problem = f"line {line} has the byte 0x{error.object[error.start]:02X}, which is not valid {encoding}"
             raise Unreadable(f"{problem}: retype that character, and save the file as UTF-8", line) from None
         except UnicodeError as error:
             raise Unreadable(f"it is not {encoding} ({error}): save it as UTF-8") from None
 
 
-def _normalize_line_ends(text: str) -> str:
+def normalize_line_ends(text: str) -> str:
+    """Turn every line end into "\\n"."""
     return re.sub(r"\r+\n|\r", "\n", text)
 
 

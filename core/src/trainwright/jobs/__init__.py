@@ -1,1 +1,1 @@
-"""A job, and its way from the queue through training and evaluation to a result."""
+"""A job: its settings, its validation, the requests that train and evaluate it, and the runner that serves them."""

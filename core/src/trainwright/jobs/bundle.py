@@ -1,89 +1,72 @@
-"""What goes to the runner, and what comes back."""
+"""A bundle: the form in which a request travels to the machine that runs it."""
 
-import statistics
-from typing import Any, Literal
+import base64
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
 
 from trainwright.jobs.job import Job
+from trainwright.jobs.weights import weight_files
+from trainwright.stored import Stored
 from trainwright.tasks.family import Split
 from trainwright.tasks.task import Model, Task
 
 
-class Stored(BaseModel):
-    """Frozen data that is written to the home folder."""
-
-    model_config = ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
-
-
 class Bundle(Stored):
-    """All that is needed to run a job anywhere. Without a job it asks for a baseline."""
+    """Everything that `run_bundle` needs in order to serve a request on any machine.
+
+    | The bundle has          | The runner                                        |
+    |-------------------------|---------------------------------------------------|
+    | a job and no items      | trains                                            |
+    | a job and items         | trains, and then evaluates the new weights        |
+    | `adapter_of` and items  | evaluates weights that were trained earlier       |
+    | only items              | evaluates the untrained model, to give a baseline |
+    """
 
     task: Task
     model: Model
     items: tuple[dict[str, Any], ...]
     evaluator: dict[str, Any]
+    """The evaluator's config table, with its name under "type"."""
     job: Job | None = None
     trainer: dict[str, Any] | None = None
+    """The inner trainer's config table, with its name under "type"."""
     seed: int = 0
     gpus: int = 1
-    """The trainer's count, also for a baseline: it is scored on the same kind of machine as the jobs."""
+    """The number of GPUs that the trainer needs. Evaluations ask for as many, so all scores share a kind of machine."""
     unsafe_no_sandbox: bool = False
     plugins: tuple[str, ...] = ()
-    """Modules to load beside the installed plugins."""
+    """The modules to load in addition to the installed plugins."""
     split: Split = "hidden"
     adapter_of: str | None = None
-    """The key of an experiment that has trained this job. The job is then only scored."""
+    """The key of the train request whose weights are evaluated. `job` and `seed` then only describe those weights."""
+    weights_folder: Path | None = Field(default=None, exclude=True)
+    """Where the home keeps those weights. `JobFolder.prepare` puts them beside the bundle. This is not serialised."""
     adapter: dict[str, str] = {}
-    """That experiment's files, in Base64. The worker adds them, so the queue does not store them."""
+    """The files of those weights in Base64, for a provider that does not transfer weights itself."""
 
     @property
     def trains(self) -> bool:
+        """Whether the runner will train."""
         return self.job is not None and self.adapter_of is None
 
-
-class Progress(Stored):
-    """Where a job or an episode has got to."""
-
-    stage: str
-    step: int | None = None
-    steps: int | None = None
-    reward: float | None = None
-    seconds_left: float | None = None
+    def with_inline_weights(self) -> Self:
+        """Return a copy whose JSON holds the files of `weights_folder`, for a transport that carries only the JSON."""
+        if self.weights_folder is None:
+            return self
+        files = weight_files(self.weights_folder)
+        adapter = {name: base64.b64encode(path.read_bytes()).decode() for name, path in files.items()}
+        return self.model_copy(update={"adapter": adapter, "weights_folder": None})
 
 
-class Fault(Stored):
-    """Why there is no score. The queue decides whose fault an `unexplained` crash is."""
-
-    kind: Literal["job", "infrastructure", "unexplained", "episode_budget", "over_budget"]
-    message: str
-
-    @property
-    def is_the_agents(self) -> bool:
-        return self.kind in ("job", "episode_budget")
+def evaluation_bundle(training: Bundle, train_key: str) -> Bundle:
+    """Return the bundle that evaluates a finished training's weights on the same items."""
+    return training.model_copy(update={"adapter_of": train_key, "trainer": None})
 
 
-class Trained(Stored):
-    """The training half of a result."""
-
-    seconds: float
-    tokens: int
-    tool_errors: int = 0
-    overlap: float = 0.0
-    """The share of the evaluation's items that the job also trained on."""
-    sandbox: tuple[str, ...] = ()
-
-
-class Result(Stored):
-    """Either a fault, or one score for each item."""
-
-    fault: Fault | None = None
-    scores: tuple[float, ...] | None = None
-    trained: Trained | None = None
-    hardware: str | None = None
-    cost_usd: float | None = 0.0
-    simulated: bool = False
-
-    @property
-    def mean(self) -> float | None:
-        return statistics.fmean(self.scores) if self.scores else None
+def write_inline_weights(bundle: Bundle, folder: Path) -> None:
+    """Write the files of `bundle.adapter` into a folder."""
+    for name, content in bundle.adapter.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(base64.b64decode(content))

@@ -1,4 +1,4 @@
-"""Scores a model with the family's own tools, prompt and grader."""
+"""Scores a model with the family's own tools, prompt and grader. None of the agent's code takes part."""
 
 import asyncio
 import copy
@@ -11,67 +11,74 @@ from typing import ClassVar
 
 from trainwright.errors import InfrastructureFault, TrainwrightError
 from trainwright.plugin import Plugin
-from trainwright.portable.rollout import Rollout, Rules, roll_out
-from trainwright.portable.turns import Policy
-from trainwright.tasks.family import Family, Item, invoker
+from trainwright.rollout.loop import Rollout, Rules, roll_out
+from trainwright.rollout.messages import Policy
+from trainwright.tasks.family import Family, Item, tool_caller
 from trainwright.tasks.task import Limits, Model
 
 
 @dataclass(frozen=True)
 class Serving:
-    """A model that is ready to answer."""
+    """A model that is loaded and ready to answer."""
 
     policy: Callable[[], Policy]
     """Makes a greedy policy for one rollout."""
     concurrency: int
+    """How many rollouts are run at once."""
     hardware: str
+    """The device's name. It is stored with the scores, because other hardware can round differently."""
 
 
 class Evaluator(Plugin):
-    """Serves a model for evaluation. Heavy imports belong in `serve`."""
+    """Serves a model for evaluation. Every command loads every plugin, so import heavy libraries inside `serve`."""
 
+    plugin_kind = "evaluator"
     stays_warm: ClassVar[bool] = False
-    """As for an inner trainer."""
+    """Whether the process may be reused for other requests. The evaluator must then leave nothing that affects them."""
 
     def set_up(self) -> str:
-        """Install what it needs on this machine, unless that is there, and check it. Returns a line about it."""
+        """Install and check whatever the evaluator needs on this machine, and return a one-line summary."""
         return "needs no set-up"
 
     @abstractmethod
     def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AbstractAsyncContextManager[Serving]:
-        """Load the base model, with the saved adapter if there is one. A config.json there marks a whole model."""
+        """Load the base model, with the trained weights in `adapter` if it is given.
+
+        If that folder has a config.json, it holds a whole model. Raise an error if the weights cannot be loaded.
+        """
 
     def merge(self, model: Model, adapter: Path, folder: Path) -> None:
-        """Write the base model with the adapter folded into its weights, and its tokenizer."""
+        """Write the base model, with the adapter merged into its weights, and its tokenizer into `folder`."""
         raise TrainwrightError(f"the evaluator {self.name} cannot merge an adapter")
 
 
-async def evaluate(
+@dataclass(frozen=True)
+class Attempt:
+    """A model's rollout on an item. `item` includes any changes that the tools made to it."""
+
+    item: Item
+    rollout: Rollout
+
+    def score(self, family: Family) -> float:
+        """Grade the rollout. Raises InfrastructureFault if the family's grader gives a score outside 0 to 1."""
+        score = float(family.grade(self.item, self.rollout))
+        if not 0 <= score <= 1:
+            raise InfrastructureFault(f"the grader of {family.name} gave {score}, which is not from 0 to 1")
+        return score
+
+
+async def attempt_items(
     family: Family, items: Sequence[Item], rules: Rules, serving: Serving, on_progress: Callable[[int], None]
-) -> list[tuple[float, Rollout]]:
-    """Each item's score and rollout, in order."""
-    attempts = await attempt_all(family, items, rules, serving, on_progress)
-    return [(graded(family, item, rollout), rollout) for item, rollout in attempts]
+) -> list[Attempt]:
+    """Let a model attempt every item, and return the attempts in order. `on_progress` is given the number done."""
 
-
-async def attempt_all(
-    family: Family, items: Sequence[Item], rules: Rules, serving: Serving, on_progress: Callable[[int], None]
-) -> list[tuple[Item, Rollout]]:
-    """Each item as the tools left it, and its rollout."""
-
-    async def attempt(original: Item) -> tuple[Item, Rollout]:
+    async def attempt(original: Item) -> Attempt:
         item = copy.deepcopy(original)
-        return item, await roll_out(serving.policy(), item["prompt"], invoker(family, item), rules)
+        return Attempt(item, await roll_out(serving.policy(), item["prompt"], tool_caller(family, item), rules))
 
-    # Fixed waves give every item the same batch on every run, and so the same rounding.
-    attempts: list[tuple[Item, Rollout]] = []
+    # Fixed batches give every item the same neighbours on every run, and therefore the same rounding.
+    attempts: list[Attempt] = []
     for start in range(0, len(items), serving.concurrency):
         attempts += await asyncio.gather(*map(attempt, items[start : start + serving.concurrency]))
         on_progress(len(attempts))
     return attempts
-
-
-def graded(family: Family, item: Item, rollout: Rollout) -> float:
-    if not 0 <= (score := float(family.grade(item, rollout))) <= 1:
-        raise InfrastructureFault(f"the grader of {family.name} gave {score}, which is not from 0 to 1")
-    return score

@@ -1,44 +1,44 @@
-"""A job: a workspace that passed the probe, frozen."""
+"""A job: the files and settings of a workspace, frozen for training."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from typing import Self
 
-from pydantic import Field
+import tomlkit
 
 from trainwright.inputs.tables import Table
-from trainwright.portable.digest import digest
-from trainwright.portable.rollout import Rules
+from trainwright.jobs.settings import JobSettings
+from trainwright.rollout.digest import digest
 
-MAX_SYSTEM_PROMPT = 4000
-
-
-class JobSettings(Table):
-    """job.toml. In a job, every default has been filled in from the task."""
-
-    base_model: str
-    steps: int = Field(default=12, ge=1)
-    batch_size: int = Field(default=32, ge=1)
-    group_size: int = Field(default=8, ge=1)
-    learning_rate: float = Field(default=1e-4, ge=0)
-    temperature: float = Field(default=1.0, ge=0)
-    max_turns: int = Field(default=8, ge=1)
-    max_tokens: int = Field(default=256, ge=1)
-    system_prompt: str | None = Field(default=None, max_length=MAX_SYSTEM_PROMPT)
-    rubric: dict[str, float] = {}
-    prime_rl: dict[str, Any] = {}
-    """By dotted path, such as "trainer.optim.type"."""
-
-    def applied_to(self, rules: Rules) -> Rules:
-        """The evaluation's rules as this job changes them for training."""
-        system = rules.system if self.system_prompt is None else self.system_prompt
-        return replace(rules, system=system, max_turns=self.max_turns)
+JOB_FILE = "job.toml"
 
 
 class Job(Table):
+    """The files that are trained on, by path, and the settings that their job.toml holds."""
+
     files: dict[str, str]
-    """job.toml is written anew from the settings, so that its comments and order make no new job."""
     settings: JobSettings
+
+    @classmethod
+    def freeze(cls, files: Mapping[str, str], settings: JobSettings) -> Self:
+        """Make a job without validating it.
+
+        job.toml is written again from the settings, so that a change of its comments or order makes no new job.
+        """
+        return cls(files={**files, JOB_FILE: _canonical_toml(settings)}, settings=settings)
 
     @property
     def hash(self) -> str:
+        """A short hash of the files. Equal jobs have equal hashes."""
         return digest(self.files)[:16]
+
+
+def _canonical_toml(settings: JobSettings) -> str:
+    document = tomlkit.document()
+    document.update(settings.model_dump(exclude_none=True, exclude={"rubric", "prime_rl", "stage"}))
+    document["rubric"] = dict(sorted(settings.rubric.items()))
+    options = [f"{key} = {tomlkit.item(value).as_string()}\n" for key, value in sorted(settings.prime_rl.items())]
+    text = f"{document.as_string()}\n[prime_rl]\n{''.join(options)}"
+    if settings.stage:
+        stages = [stage.model_dump(mode="json", exclude_none=True) for stage in settings.stage]
+        text += "\n" + tomlkit.dumps({"stage": stages}, sort_keys=True)
+    return text

@@ -1,4 +1,4 @@
-"""A job with all else that its training depends on. It holds no evaluation item."""
+"""A recipe: a job together with everything else that its training depends on. It holds no evaluation item."""
 
 import json
 from dataclasses import asdict
@@ -6,38 +6,54 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from trainwright import portable
-from trainwright.jobs.bundle import Stored
-from trainwright.jobs.job import Job, JobSettings
-from trainwright.jobs.prime_rl import options_in_force
-from trainwright.portable.carried import DESCRIPTION, WORKSPACE
-from trainwright.portable.plan import Plan
-from trainwright.portable.rollout import Rules
+from pydantic import Field
+
+from trainwright import defaults
+from trainwright.carried import DESCRIPTION, WORKSPACE
+from trainwright.errors import TrainwrightError
+from trainwright.jobs.job import Job
+from trainwright.jobs.options import Option, option_values
+from trainwright.jobs.released_options import released_options
+from trainwright.jobs.settings import JobSettings
+from trainwright.rollout.digest import derive_seed
+from trainwright.rollout.loop import Rules
+from trainwright.rollout.plan import Plan
+from trainwright.stored import Stored
 from trainwright.tasks.task import Limits, Model
 
 
 class Recipe(Stored):
+    """A job, the model that it starts from, the task's limits, the training seed and the evaluation's rules."""
+
     job: Job
     model: Model
     limits: Limits
     seed: int
     rules: Rules
-    """The evaluation's, which the job's settings may change."""
+    """The evaluation's rules. The job's settings may change them for training."""
+    environment: str = defaults.ENVIRONMENT
+    """The type of the job's environment."""
+    declared_options: dict[str, Option] = Field(default={}, exclude=True)
+    """The options of the trainer that is about to train or export the job."""
 
     @property
     def settings(self) -> JobSettings:
+        """The job's settings."""
         return self.job.settings
 
     @property
     def options(self) -> dict[str, Any]:
-        """Every `[prime_rl]` key that applies to this job, by dotted path, with its default where it is not set."""
-        return options_in_force(self.settings, self.limits)
+        """The value of every `[prime_rl]` option that applies to this job, by dotted path, including defaults."""
+        return option_values(self.settings, released_options(self.limits) | self.declared_options)
 
     def carry(self, package: Path, *, scratch: Path | None = None, unsafe_no_sandbox: bool = False) -> None:
-        """Fill a Python package's folder with the job, the rollout loop and the sandbox.
+        """Copy the job, the rollout loop and the sandbox into the folder of a Python package.
 
-        Code in that package, on the standard library alone, then runs it with `.portable.carried.CarriedJob`.
+        Code in that package can then run the job with `.portable.carried.CarriedJob`, without Trainwright installed.
+        With `scratch`, the sandbox's files and a journal of events are kept in that folder.
         """
+        if self.environment != defaults.ENVIRONMENT:
+            raise TrainwrightError(f"a job with a {self.environment} environment cannot be run by another program")
         description = {
             "plan": asdict(plan_of(self)),
             "sampling": {"temperature": self.settings.temperature, "max_tokens": self.settings.max_tokens},
@@ -45,11 +61,10 @@ class Recipe(Stored):
             "scratch": str(scratch) if scratch else None,
             "unsafe_no_sandbox": unsafe_no_sandbox,
         }
-        sources = [source for source in resources.files(portable).iterdir() if source.name.endswith(".py")]
         files = {
             DESCRIPTION: json.dumps(description, indent=1),
             **{f"{WORKSPACE}/{name}": text for name, text in self.job.files.items()},
-            **{f"portable/{source.name}": source.read_text("utf-8") for source in sources},
+            **{f"portable/{name}": text for name, text in _portable_sources().items()},
         }
         for name, text in files.items():
             (package / name).parent.mkdir(parents=True, exist_ok=True)
@@ -57,6 +72,25 @@ class Recipe(Stored):
 
 
 def plan_of(recipe: Recipe) -> Plan:
+    """Return the plan of a recipe that has one stage."""
     settings = recipe.settings
     groups = settings.batch_size // settings.group_size
     return Plan(settings.applied_to(recipe.rules), settings.rubric, recipe.seed, settings.steps, groups)
+
+
+def recipe_of_stage(recipe: Recipe, index: int) -> Recipe:
+    """Return the recipe of one stage alone. Later stages have seeds of their own, so that they draw new items."""
+    settings = recipe.settings.for_stage(recipe.settings.stages[index])
+    seed = derive_seed(recipe.seed, "stage", index) if index else recipe.seed
+    return recipe.model_copy(update={"job": Job.freeze(recipe.job.files, settings), "seed": seed})
+
+
+def _portable_sources() -> dict[str, str]:
+    """Return the source of the modules that need only the standard library, by path."""
+    core = resources.files("trainwright")
+    sources = {"__init__.py": "", "carried.py": (core / "carried.py").read_text("utf-8")}
+    for folder in ("rollout", "sandbox"):
+        for source in (core / folder).iterdir():
+            if source.name.endswith(".py"):
+                sources[f"{folder}/{source.name}"] = source.read_text("utf-8")
+    return sources

@@ -1,20 +1,20 @@
-"""An adapter as text, so that it travels in a bundle to any provider."""
+"""Identifies trained weights by their content."""
 
-import base64
-from collections.abc import Mapping
+import hashlib
 from pathlib import Path
 
-from trainwright.errors import InfrastructureFault
+from trainwright.rollout.digest import digest
 
 
-def pack_adapter(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    if not files:
-        raise InfrastructureFault(f"the experiment's adapter is no longer in {folder}")
-    return {path.relative_to(folder).as_posix(): base64.b64encode(path.read_bytes()).decode() for path in files}
+def weight_files(folder: Path) -> dict[str, Path]:
+    """Return the files of an adapter or a whole model, by their path inside `folder`."""
+    return {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
 
 
-def unpack_adapter(files: Mapping[str, str], folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(base64.b64decode(content))
+def hash_weights(folder: Path) -> str | None:
+    """Return a hash of the names and contents of a folder's files, or None if it has no files."""
+    hashes = {}
+    for name, path in weight_files(folder).items():
+        with path.open("rb") as file:
+            hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest(hashes)[:32] if hashes else None

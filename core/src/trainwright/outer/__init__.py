@@ -1,1 +1,1 @@
-"""The outer loop: its trainer's protocol, a run, and the run's steps and checkpoints."""
+"""The outer loop, which trains the agent: a run, its steps, its checkpoints and its metrics."""

@@ -1,31 +1,40 @@
-"""What may change when a run is resumed, and when one starts from another's checkpoint."""
+"""Decides which settings may change when a run is resumed, or is started from another run's checkpoint."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from trainwright.config.schema import Settings
+from trainwright.config.selection import build_selected
 from trainwright.errors import ConfigError
 from trainwright.inputs.tables import Key, flatten
-from trainwright.outer.trainer import OuterTrainer
-from trainwright.settings.schema import Settings
+from trainwright.outer.traits import OuterTrainerTraits
+from trainwright.registry import Registry
 
 _FREE_ON_RESUME = (("home",), ("agent",), ("provider",), ("budget",), ("outer", "steps"), ("outer", "wandb_project"))
-"""Changing any other setting would make a run's steps incomparable."""
+"""A change to any other setting would keep a run's steps from being comparable."""
 
 
-def check_resume(run: str, stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainer) -> None:
-    free = (*_FREE_ON_RESUME, *(("outer", key) for key in trainer.free_on_resume))
-    changes = _changes(stored, settings, trainer)
-    if fixed := [".".join(key) for key in changes if not any(key[: len(part)] == part for part in free)]:
-        raise ConfigError(f"a resumed run cannot change {', '.join(fixed)}. {way_on(run, trainer)}")
+def check_resume(run: str, stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainerTraits) -> None:
+    """Raise ConfigError if the settings differ from a run's stored settings in a key that may not change."""
+    free_keys = (*_FREE_ON_RESUME, *(("outer", key) for key in trainer.free_on_resume))
+    forbidden = [
+        ".".join(key)
+        for key in _changes(stored, settings, trainer)
+        if not any(key[: len(free)] == free for free in free_keys)
+    ]
+    if forbidden:
+        raise ConfigError(f"a resumed run cannot change {', '.join(forbidden)}. {new_run_advice(run, trainer)}")
 
 
-def way_on(run: str, trainer: OuterTrainer) -> str:
+def new_run_advice(run: str, trainer: OuterTrainerTraits) -> str:
+    """Return what to do instead of resuming a run with other settings."""
     if trainer.fixed_on_warm_start is None:
         return "Start a new run for that"
     return f"Start a new run from its agent for that: trainwright train --warm-start {run}"
 
 
-def check_warm_start(run: str, stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainer) -> None:
+def check_warm_start(run: str, stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainerTraits) -> None:
+    """Raise ConfigError if a run with these settings cannot start from a checkpoint of the stored run."""
     if trainer.fixed_on_warm_start is None:
         raise ConfigError(f"the outer trainer {trainer.name} cannot start from a checkpoint")
     changes = _changes(stored, settings, trainer)
@@ -34,14 +43,23 @@ def check_warm_start(run: str, stored: Mapping[str, Any], settings: Settings, tr
             raise ConfigError(f"a warm start from {run} needs its outer.{name}, which is {changes['outer', name]!r}")
 
 
-def _changes(stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainer) -> dict[Key, Any]:
-    """The keys that differ, each with its earlier value."""
+def rebuild_trainer(stored: Mapping[str, Any], settings: Settings, registry: Registry) -> Any:
+    """Rebuild the outer trainer from a run's stored settings. Keys in `free_on_resume` come from `settings`."""
+    table = dict(stored["outer"])
+    if settings.outer.type == table["type"]:
+        free_keys = registry.get("outer_trainer", table["type"]).free_on_resume
+        table |= settings.outer.model_dump(include=set(free_keys))
+    return build_selected("outer", Settings.model_validate({"outer": table}), registry)
 
-    def in_force(given: Settings) -> dict[Key, Any]:
+
+def _changes(stored: Mapping[str, Any], settings: Settings, trainer: OuterTrainerTraits) -> dict[Key, Any]:
+    """Return the keys whose values differ, each with its stored value."""
+
+    def all_values(given: Settings) -> dict[Key, Any]:
         table = given.model_dump(mode="json")
         if given.outer.type == trainer.name:
             table["outer"] |= given.config_for(type(trainer), "outer").model_dump(mode="json")
         return dict(flatten(table))
 
-    before, now = in_force(Settings(**stored)), in_force(settings)
+    before, now = all_values(Settings(**stored)), all_values(settings)
     return {key: before.get(key) for key in sorted(before | now) if before.get(key) != now.get(key)}

@@ -1,21 +1,21 @@
-"""What is recorded at every step, whichever trainer made it. docs/training.md lists the names."""
+"""The metrics that are recorded at every outer step, whichever trainer made it. docs/training.md lists them."""
 
 import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from trainwright.episodes.record import Episode
-from trainwright.store.records import Group
+from trainwright.records.episode import Episode
+from trainwright.records.step import Group
 
 
 def mean(values: Iterable[float | None]) -> float | None:
-    """Of the values that are known."""
+    """Return the mean of the values that are not None, or None if there are no such values."""
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None
 
 
 def step_metrics(episodes: Sequence[Episode], groups: Sequence[Group]) -> dict[str, float]:
-    """A figure that no episode gives is left out. An episode without a reward counts only under `left_out`."""
+    """Return a step's metrics, without those that no episode has. An episode without a reward counts as `left_out`."""
     scored = [episode for episode in episodes if episode.reward is not None]
     jobs = [(episode, episode.settings) for episode in scored if episode.settings]
     terms = dict.fromkeys(name for episode in scored for name in episode.terms or ())

@@ -1,36 +1,25 @@
-"""The README.md of an exported agent."""
+"""Writes the README.md of an exported agent."""
 
 import re
 import shlex
-from collections.abc import Mapping
-from typing import Any
 
-from trainwright.episodes.agent import Profile
+from trainwright.config.schema import Settings
 from trainwright.outer.checkpoints import Checkpoint
+from trainwright.records.episode import Profile
+from trainwright.store.runs import Runs
 
 
-def model_card(checkpoint: Checkpoint, profile: Profile, settings: Mapping[str, Any], run: Mapping[str, Any]) -> str:
-    """`settings` are the run's, and `run` is its summary."""
-    outer, model = settings["outer"], str(profile.model)
-    steps = [step for step in run["arc"] if step["run"] != checkpoint.run or step["step"] <= checkpoint.step]
-    rows = [
-        f"| {step['arc_step']} | {step['run']} | {_cell(step['mean_reward'])} | {_cell(step['held_out_reward'])} |"
-        for step in steps
+def model_card(runs: Runs, checkpoint: Checkpoint, profile: Profile) -> str:
+    """Return a model card that says how the agent was trained and how to serve it."""
+    settings, model = Settings(**runs.settings(checkpoint.run)), str(profile.model)
+    history = [
+        (run, step) for run, step in runs.arc(checkpoint.run) if run != checkpoint.run or step.step <= checkpoint.step
     ]
-    simulated = any(step["simulated"] for step in steps)
-    weights = " + ".join(f"{weight:g} x {name}" for name, weight in settings["reward"]["weights"].items())
-    serving = f"vllm serve {shlex.quote(model)} --enable-lora --lora-modules agent=."
-    driving = "trainwright run --model agent --base-url http://localhost:8000/v1"
-    if profile.dialect == "native":
-        parser = "qwen3_coder" if re.search(r"Qwen3\.\d", model) else "hermes"
-        serving += f" --enable-auto-tool-choice --tool-call-parser {parser}"
-        serving += " --reasoning-parser qwen3" * ("Qwen3" in model)
-    else:
-        driving += " --set agent.dialect=compact"
-    driving += " --set agent.brief=true" * profile.brief
-    lines = [
-        "---",
-        *([] if model.startswith("/") else [f"base_model: {model}"]),
+    weights = " + ".join(f"{weight:g} x {name}" for name, weight in settings.reward.weights.items())
+    lines = ["---"]
+    if not model.startswith("/"):
+        lines.append(f"base_model: {model}")
+    lines += [
         "library_name: peft",
         "tags: [trainwright, lora, reinforcement-learning]",
         "---",
@@ -39,31 +28,43 @@ def model_card(checkpoint: Checkpoint, profile: Profile, settings: Mapping[str, 
         "",
         f"A LoRA adapter for `{model}` that writes reinforcement-learning jobs for small models.",
         "It expects Trainwright's prompt, tools and workspace. The base model's licence applies.",
-        *(["", "**Its rewards were simulated: no real job was trained for them.**"] if simulated else []),
+    ]
+    if any(step.simulated for _, step in history):
+        lines += ["", "**Its rewards were simulated: no real job was trained for them.**"]
+    lines += [
         "",
         "## Training",
         "",
-        f"- Outer trainer: `{outer['type']}`, with jobs trained by `{settings['inner']['type']}`",
-        f"- Tasks: {', '.join(outer['tasks'] or [settings['task']])}",
-        f"- Held out: {', '.join(outer['held_out']) or 'none'}",
+        f"- Outer trainer: `{settings.outer.type}`, with jobs trained by `{settings.inner.type}`",
+        f"- Tasks: {', '.join(settings.outer.tasks or [settings.task])}",
+        f"- Held out: {', '.join(settings.outer.held_out) or 'none'}",
         f"- Reward: {weights}",
         "",
         "These are training rewards. `trainwright evaluate` gives a score with an interval, on the test split.",
         "",
         "| Step | Run | Mean reward | Held out |",
         "|---|---|---|---|",
-        *rows,
-        "",
-        "## Use",
-        "",
-        "In this folder:",
-        "",
-        "```sh",
-        serving,
-        driving,
-        "```",
     ]
+    for number, (run, step) in enumerate(history, 1):
+        lines.append(f"| {number} | {run} | {_cell(step.mean_reward)} | {_cell(step.held_out_reward)} |")
+    lines += ["", "## Use", "", "In this folder:", "", "```sh", *_commands(model, profile), "```"]
     return "\n".join(lines) + "\n"
+
+
+def _commands(model: str, profile: Profile) -> tuple[str, str]:
+    """Return the command that serves the agent, and the command that plays an episode with it."""
+    serve = f"vllm serve {shlex.quote(model)} --enable-lora --lora-modules agent=."
+    play = "trainwright run --model agent --base-url http://localhost:8000/v1"
+    if profile.dialect == "native":
+        parser = "qwen3_coder" if re.search(r"Qwen3\.\d", model) else "hermes"
+        serve += f" --enable-auto-tool-choice --tool-call-parser {parser}"
+        if "Qwen3" in model:
+            serve += " --reasoning-parser qwen3"
+    else:
+        play += " --set agent.dialect=compact"
+    if profile.brief:
+        play += " --set agent.brief=true"
+    return serve, play
 
 
 def _cell(value: float | None) -> str:

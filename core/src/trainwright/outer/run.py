@@ -1,73 +1,83 @@
-"""A run, which an outer trainer fills with steps."""
+"""A run: one training of an agent, which an outer trainer fills with steps."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trainwright.episodes.record import Episode
+from trainwright.config.schema import Settings
 from trainwright.errors import OverBudget, TrainwrightError
 from trainwright.outer.checkpoints import Checkpoint, checkpoint_at
 from trainwright.outer.metrics import mean, step_metrics
-from trainwright.portable.digest import derive_seed
-from trainwright.settings.schema import Settings
+from trainwright.records.episode import Episode
+from trainwright.records.step import Group, Step
+from trainwright.registry import Registry
+from trainwright.rollout.digest import derive_seed
 from trainwright.store.home import Home
 from trainwright.store.ledger import Payer
-from trainwright.store.records import Group, Step
 from trainwright.tasks.task import Task
 
 _HOLD_SECONDS = 3600
+"""How long money is held for one update. The limit frees the money of a process that was killed."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """One training of an agent."""
+    """One training of an agent. An outer trainer finds it at `engine.run`."""
 
     id: str
     tasks: tuple[Task, ...]
     held_out: tuple[Task, ...]
     total_steps: int
     start: Checkpoint | None
-    """For a warm start: the earlier run's checkpoint that is this run's step 0."""
+    """After a warm start, the checkpoint of the earlier run that serves as this run's step 0."""
     _home: Home
     _settings: Settings
-    _held_out_families: frozenset[str]
-    _on_step: Callable[[Step], None]
+    _registry: Registry
+
+    @property
+    def settings(self) -> Settings:
+        """The settings that the run is being trained with."""
+        return self._settings
 
     @property
     def folder(self) -> Path:
-        """For checkpoints, and whatever else the trainer needs in order to resume."""
+        """The folder for checkpoints, and for anything else that the trainer needs in order to resume."""
         return self._home.runs.folder / self.id
 
     @property
     def steps(self) -> list[Step]:
-        """The finished steps. A resumed run starts with some."""
+        """The finished steps. A resumed run already has some."""
         return self._home.runs.steps(self.id)
 
     def seed(self, *place: object) -> int:
-        """It depends only on the settings and the place in the run, so a step that is repeated finds its jobs."""
-        return derive_seed("outer", self._settings.seed, *([self.start.name] if self.start else []), *place)
+        """Return the seed for a place in the run. It is the same after a resume, so a repeated step reuses its jobs."""
+        origin = [self.start.name] if self.start else []
+        return derive_seed("outer", self._settings.seed, *origin, *place)
 
     def group(self, number: int) -> tuple[Task, int]:
-        """The task of the run's nth group, and the seed that its episodes share."""
+        """Return the task of the group with this number, and the training seed that its episodes share."""
         fixed = self._settings.outer.training_seed
         return self.tasks[number % len(self.tasks)], self.seed("group", number) if fixed is None else fixed
 
     def held_out_at(self, step: int) -> list[tuple[Task, int]]:
-        """The groups to score after a step, if it is due. They are the same each time."""
+        """Return the held-out tasks to score after a step, each with a seed that is the same at every step."""
         outer = self._settings.outer
+        if step % outer.held_out_every and step != self.total_steps:
+            return []
         seed = self.seed("held out") if outer.training_seed is None else outer.training_seed
-        return [(task, seed) for task in self.held_out if step % outer.held_out_every == 0 or step == self.total_steps]
+        return [(task, seed) for task in self.held_out]
 
     def checkpoint(self, step: int) -> Checkpoint:
+        """Return the checkpoint of a step, whether or not it has been written."""
         return checkpoint_at(self._home.runs, self.id, step)
 
     @contextlib.contextmanager
     def saving(self, step: int) -> Iterator[Path]:
-        """An empty folder to fill. It becomes the step's checkpoint whole or not at all."""
+        """Yield an empty folder to fill. It becomes the step's checkpoint only if the block raises nothing."""
         folder = self.checkpoint(step).path
         draft = folder.with_suffix(".draft")
         shutil.rmtree(draft, ignore_errors=True)
@@ -76,11 +86,11 @@ class Run:
         for path in filter(Path.is_file, draft.rglob("*")):
             with path.open("rb") as file:
                 os.fsync(file.fileno())
-        shutil.rmtree(folder, ignore_errors=True)  # Left by a process that died before it recorded the step.
+        shutil.rmtree(folder, ignore_errors=True)  # A process may have died before it recorded this step.
         draft.rename(folder)
 
     def check_budget(self, usd: float) -> None:
-        """Before an update that costs about this much: hold the money, or end the run at its cap."""
+        """Hold the money for an update that costs about this much. Raises OverBudget if a cap does not allow it."""
         if cap := self._home.ledger.reserve(self.id, usd, self._payer(), seconds=_HOLD_SECONDS):
             raise OverBudget(f"{cap} allows no further update")
 
@@ -101,17 +111,17 @@ class Run:
         metrics: Mapping[str, float] | None = None,
         checkpoint: Path | None = None,
     ) -> Step:
-        """Finish the next step. Call it once its checkpoint, a path in `folder`, is safely written.
+        """Store the next step. Call this after its checkpoint, which is a path inside `folder`, has been written.
 
-        Without `groups`, episodes with one task and one seed make a group.
-        If a cap cut an episode off, this then ends the run. A step that the cap left without any reward is not kept.
+        Without `groups`, the episodes that share a task and a seed form a group. If a cap stopped one of the episodes,
+        this raises OverBudget after storing the step. A step in which the cap left no reward at all is not stored.
         """
         reward = mean(episode.reward for episode in episodes)
-        capped = next((e.error for e in (*episodes, *held_out) if e.status == "over_budget"), None)
+        capped = next((episode.error for episode in (*episodes, *held_out) if episode.status == "over_budget"), None)
         if capped and reward is None:
             raise OverBudget(capped)
         for episode in episodes:
-            if episode.task.family in self._held_out_families or episode.task.name in [t.name for t in self.held_out]:
+            if self._is_held_out(episode.task):
                 raise TrainwrightError(f"{episode.task.name} is held out, but the outer trainer trained on it")
         groups = groups or _groups_of(episodes)
         step = Step(
@@ -123,26 +133,32 @@ class Run:
             simulated=any(episode.simulated for episode in episodes),
             metrics={**(metrics or {}), **step_metrics(episodes, groups)},
             checkpoint=str(checkpoint.relative_to(self.folder)) if checkpoint else None,
-            **_held_out(held_out),
+            **_held_out_fields(held_out),
         )
         self._home.runs.add_step(self.id, step)
-        self._on_step(step)
+        self._registry.notify("on_step_end", run=self, step=step)
         if capped and step.step < self.total_steps:
             raise OverBudget(capped)
         return step
 
     def record_held_out(self, step: int, episodes: Sequence[Episode]) -> None:
-        """Add a held-out score that came after its step was recorded."""
-        changed = self.steps[step - 1].model_copy(update=_held_out(episodes))
+        """Add the held-out episodes of a step that has been stored already."""
+        changed = self.steps[step - 1].model_copy(update=_held_out_fields(episodes))
         self._home.runs.replace_step(self.id, changed)
-        self._on_step(changed)
+        self._registry.notify("on_step_end", run=self, step=changed)
 
     def summary(self) -> dict[str, Any]:
+        """Return the JSON object that `trainwright train --json` prints."""
         return self._home.runs.summary(self.id)
 
+    def _is_held_out(self, task: Task) -> bool:
+        family_is_held_out: bool = self._registry.get("task_family", task.family).held_out
+        return family_is_held_out or task.name in [other.name for other in self.held_out]
 
-def _held_out(episodes: Sequence[Episode]) -> dict[str, Any]:
-    return {"held_out_reward": mean(e.reward for e in episodes), "held_out_ids": tuple(e.id for e in episodes)}
+
+def _held_out_fields(episodes: Sequence[Episode]) -> dict[str, Any]:
+    reward = mean(episode.reward for episode in episodes)
+    return {"held_out_reward": reward, "held_out_ids": tuple(episode.id for episode in episodes)}
 
 
 def _groups_of(episodes: Sequence[Episode]) -> list[Group]:

@@ -8,7 +8,7 @@ from string import Template
 
 from trainwright.disk import write_atomically
 from trainwright.errors import ConfigError, TrainwrightError
-from trainwright.plugins.registry import Registry
+from trainwright.registry import Registry
 
 KINDS = {
     "family": ("task_family", "FamilySuite", "trainwright run --task $name"),

@@ -1,1 +1,1 @@
-"""The home folder: one SQLite database, and readable folders beside it."""
+"""The home: one SQLite database, with readable folders beside it."""

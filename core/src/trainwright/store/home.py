@@ -1,50 +1,78 @@
-"""One home folder."""
+"""A home: the folder that holds all episodes, runs, jobs and costs."""
 
 import secrets
 from pathlib import Path
 
+from trainwright.errors import TrainwrightError
+from trainwright.store.baselines import Baselines
 from trainwright.store.database import Database
+from trainwright.store.episodes import Episodes
 from trainwright.store.ledger import Ledger
-from trainwright.store.queue import Queue
-from trainwright.store.records import Baselines, Episodes, Runs
+from trainwright.store.queue import Queue, QueuedJob
+from trainwright.store.runs import Runs
 from trainwright.store.timings import Timings
 
 DATABASE = "trainwright.db"
 
 
 class Home:
+    """Opens a home, creating or migrating it if necessary. Use it in one thread, and close it afterwards.
+
+    A plugin may use `database`, `ledger` and `timings`, and may keep tables of its own with `database.add_tables`.
+    """
+
     def __init__(self, path: Path | str, *, read_only: bool = False) -> None:
         self.path = Path(path).expanduser().resolve()
         self.database = Database(self.path / DATABASE, read_only=read_only)
         self.ledger = Ledger(self.database)
-        self.queue = Queue(self.database, self.ledger)
         self.timings = Timings(self.database)
+        self.queue = Queue(self.database, self.ledger)
         self.baselines = Baselines(self.database)
         self.episodes = Episodes(self.database, self.path / "episodes")
         self.runs = Runs(self.database, self.path / "training")
 
+    @staticmethod
+    def exists(path: Path | str) -> bool:
+        """Return whether a folder is a home already. Code that only reads must not create a home."""
+        return Path(path, DATABASE).expanduser().is_file()
+
     @property
     def format(self) -> int:
+        """The version of the home's format."""
         return self.database.version
 
     def job_folder(self, key: str) -> Path:
+        """Return the folder that holds the outputs of the request with this key."""
         return self.path / "jobs" / key
 
+    def queued_job(self, provider_key: str) -> QueuedJob | None:
+        """Return what the queue knows about the key that `Provider.start` was given, or None if it is unknown."""
+        return self.queue.describe(provider_key)
+
     def fact(self, name: str) -> str | None:
+        """Return the value that was stored under a name, if there is one."""
         value: str | None = self.database.value("SELECT value FROM facts WHERE name = ?", name)
         return value
 
     def settle(self, name: str, value: str) -> str:
-        """Fix a value for the life of the home. The first writer wins."""
+        """Store a value unless the name already has one, and return the value that holds from now on."""
         self.database.execute("INSERT OR IGNORE INTO facts VALUES (?, ?)", name, value)
         return str(self.fact(name))
 
     def note(self, name: str, value: str) -> None:
-        """Set a value that may change."""
+        """Store a value under a name, replacing any earlier value."""
         self.database.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", name, value)
 
     def eval_seed(self) -> str:
+        """Return the home's own secret, from which the splits are drawn. It is generated on first use."""
         return self.fact("eval_seed") or self.settle("eval_seed", secrets.token_hex(16))
 
     def close(self) -> None:
+        """Close the database."""
         self.database.close()
+
+
+def require_home(path: Path, wanted: str) -> None:
+    """Raise TrainwrightError if `path` is not a home. `wanted` names what the caller is looking for."""
+    if not Home.exists(path):
+        raise TrainwrightError(f"{path} is not a home, so it has no {wanted}")

@@ -1,6 +1,6 @@
-"""Everything that was spent, and what is set aside for work in flight. Entries are only ever added.
+"""The ledger: everything that was spent, and the money that is held for work under way. Entries are never changed.
 
-Simulated dollars have books of their own, so a rehearsal meets the caps without using up a real budget.
+Simulated dollars are counted separately, so that a simulation meets the caps without using up a real budget.
 """
 
 import math
@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from trainwright.jobs.bundle import Stored
-from trainwright.settings.schema import BudgetSettings
+from trainwright.config.schema import BudgetSettings
 from trainwright.store.database import Database
+from trainwright.stored import Stored
 
 COLUMNS = (
     "at",
@@ -29,7 +29,7 @@ _GROUPS = {"kind": "kind", "gpu": "gpu", "step": "run, step"}
 
 
 class Payer(Stored):
-    """Whom a cost is for. A job keeps its payer, so its caps hold whichever worker runs it."""
+    """The episode and run that a cost is for, and their caps. A request keeps its payer, whichever worker runs it."""
 
     episode: str | None = None
     run: str | None = None
@@ -37,11 +37,13 @@ class Payer(Stored):
     budget: BudgetSettings = BudgetSettings()
 
     def shared(self) -> "Payer":
-        """For a cost that no one episode causes."""
+        """Return the payer of a cost that belongs to the run but to no single episode."""
         return self.model_copy(update={"episode": None})
 
 
 class Ledger:
+    """Records costs, and enforces the caps of runs and of the home."""
+
     def __init__(self, database: Database) -> None:
         self._db = database
 
@@ -57,7 +59,7 @@ class Ledger:
         gpu: str | None = None,
         simulated: bool = False,
     ) -> None:
-        """`usd` is None where the price is unknown, which is not the same as free."""
+        """Record a cost. `usd` is None if the price is unknown, which is not the same as free."""
         row = (time.time(), kind, usd, payer.episode, payer.run, payer.step, gpu, input_tokens, output_tokens)
         with self._db.transaction():
             self._db.execute("INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row, seconds, simulated)
@@ -66,27 +68,31 @@ class Ledger:
                 self._db.execute(sql, payer.run or "", simulated, usd)
 
     def hold(self, name: str, usd: float, payer: Payer, *, simulated: bool = False, seconds: float = math.inf) -> None:
-        """Set money aside, in place of any earlier hold of this name."""
+        """Set money aside for `seconds`, replacing any earlier hold of this name. Held money counts against caps."""
         row = (name, usd, payer.run, simulated, time.time() + seconds)
         self._db.execute("INSERT OR REPLACE INTO holds VALUES (?, ?, ?, ?, ?)", *row)
 
     def reserve(
         self, name: str, usd: float, payer: Payer, *, simulated: bool = False, seconds: float = math.inf
     ) -> str | None:
-        """Hold the money, or else name the cap that forbids it."""
+        """Hold the money and return None, or return the cap that forbids the hold."""
         with self._db.transaction():
-            if not (cap := self.refusal(name, usd, payer, simulated=simulated)):
+            cap = self.refusal(name, usd, payer, simulated=simulated)
+            if cap is None:
                 self.hold(name, usd, payer, simulated=simulated, seconds=seconds)
             return cap
 
     def release(self, name: str) -> None:
+        """End the hold of this name."""
         self._db.execute("DELETE FROM holds WHERE name = ? OR lapses < ?", name, time.time())
 
     def refusal(self, name: str, usd: float, payer: Payer, *, simulated: bool = False) -> str | None:
-        """The cap, of the run or the home, that such a hold would break."""
-        caps = [("total_usd", payer.budget.total_usd, None), ("run_usd", payer.run and payer.budget.run_usd, payer.run)]
+        """Return the cap of the home or the run that this hold would pass, or None if there is no such cap."""
+        caps: list[tuple[str, float | None, str | None]] = [("total_usd", payer.budget.total_usd, None)]
+        if payer.run:
+            caps.append(("run_usd", payer.budget.run_usd, payer.run))
         for setting, cap, run in caps:
-            if isinstance(cap, int | float):
+            if cap is not None:
                 taken = self._db.value(
                     "SELECT TOTAL(usd) FROM (SELECT usd, run, simulated FROM totals UNION ALL"
                     " SELECT usd, run, simulated FROM holds WHERE name != ? AND lapses > ?)"
@@ -98,46 +104,51 @@ class Ledger:
         return None
 
     def total_usd(self, *, simulated: bool = False) -> float:
-        """What is known to have been spent."""
+        """Return the sum of all costs whose price is known."""
         return float(self._db.value("SELECT TOTAL(usd) FROM totals WHERE simulated = ?", simulated))
 
     def held_usd(self) -> float:
+        """Return the real money that is held for work under way."""
         return float(self._db.value("SELECT TOTAL(usd) FROM holds WHERE NOT simulated AND lapses > ?", time.time()))
 
     def episode_usd(self, episode: str) -> float | None:
+        """Return an episode's total cost, or None if the price of any part is unknown."""
         sql = "SELECT CASE WHEN COUNT(usd) = COUNT(*) THEN TOTAL(usd) END FROM ledger WHERE episode = ?"
         usd: float | None = self._db.value(sql, episode)
         return usd
 
     def episode_kinds(self, episode: str | None) -> dict[str, float]:
-        """The dollars of known price, by kind."""
+        """Return an episode's known costs, by kind of entry."""
         rows = self._db.rows("SELECT kind, TOTAL(usd) FROM ledger WHERE episode = ? GROUP BY kind", episode)
         return {row[0]: row[1] for row in rows}
 
     def agent_tokens(self, episode: str | None) -> tuple[int, int]:
-        """In and out, so far."""
+        """Return the input and output tokens that an episode's agent has used."""
         sql = "SELECT TOTAL(input_tokens), TOTAL(output_tokens) FROM ledger WHERE episode = ? AND kind = 'agent'"
         tokens_in, tokens_out = self._db.rows(sql, episode)[0]
         return int(tokens_in), int(tokens_out)
 
     def recent_job_seconds(self) -> float | None:
-        """Of real jobs that trained, from being claimed to being recorded."""
-        recent = "SELECT seconds FROM ledger WHERE kind = 'job' AND input_tokens > 0 AND NOT simulated"
-        mean: float | None = self._db.value(f"SELECT AVG(seconds) FROM ({recent} ORDER BY rowid DESC LIMIT 100)")
+        """Return the mean time that a worker has lately spent on a real job, including its evaluations."""
+        mean: float | None = self._db.value(
+            "SELECT SUM(seconds) / SUM(kind = 'job') FROM (SELECT kind, seconds FROM ledger WHERE NOT simulated"
+            " AND (kind = 'job' AND input_tokens > 0 OR kind = 'evaluation') ORDER BY rowid DESC LIMIT 200)"
+        )
         return mean
 
-    def last_pod_job(self, episode: str) -> tuple[float, float]:
-        """The seconds and dollars of the pod that finished an episode's job."""
-        sql = "SELECT seconds, usd FROM ledger WHERE episode = ? AND kind = 'pod_job' ORDER BY rowid DESC"
-        seconds, usd = self._db.rows(sql, episode)[0]
+    def last_entry(self, episode: str, kind: str) -> tuple[float, float]:
+        """Return the seconds and dollars of an episode's latest entry of this kind, which must exist."""
+        sql = "SELECT seconds, usd FROM ledger WHERE episode = ? AND kind = ? ORDER BY rowid DESC"
+        seconds, usd = self._db.rows(sql, episode, kind)[0]
         return seconds, usd
 
     def last_usd(self, kind: str) -> float:
+        """Return the cost of the latest paid entry of this kind among the last 1,000 entries, or 0."""
         sql = "SELECT usd FROM (SELECT rowid, * FROM ledger ORDER BY rowid DESC LIMIT 1000) WHERE kind = ? AND usd > 0"
         return float(self._db.value(f"{sql} ORDER BY rowid DESC LIMIT 1", kind) or 0)
 
     def recent_update_usd(self) -> float | None:
-        """What the outer trainer has lately spent on a step, the agent's sampling included."""
+        """Return the mean cost of the latest outer steps, including the agent's sampling but not its jobs."""
         mean: float | None = self._db.value(
             "SELECT AVG(usd) FROM (SELECT SUM(usd) AS usd FROM ledger WHERE kind IN ('outer', 'agent')"
             " AND step IS NOT NULL GROUP BY run, step ORDER BY MAX(rowid) DESC LIMIT 20)"
@@ -145,7 +156,7 @@ class Ledger:
         return mean
 
     def by(self, group: str) -> list[dict[str, Any]]:
-        """Sums by "kind", "gpu" or "step", of the entries that have one."""
+        """Return the sums by "kind", "gpu" or "step". Entries without that field are left out."""
         rows = self._db.rows(
             f"SELECT {_GROUPS[group]}, simulated, COUNT(*) AS entries, COUNT(*) - COUNT(usd) AS unpriced,"
             " SUM(usd) AS usd, SUM(input_tokens) AS input_tokens, SUM(output_tokens) AS output_tokens,"
@@ -154,5 +165,6 @@ class Ledger:
         return [{**row, "simulated": bool(row["simulated"])} for row in rows]
 
     def entries(self) -> Iterator[dict[str, Any]]:
+        """Yield every entry, oldest first."""
         for row in self._db.stream("SELECT * FROM ledger ORDER BY rowid"):
             yield {**row, "simulated": bool(row["simulated"])}

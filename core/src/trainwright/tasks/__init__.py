@@ -1,1 +1,1 @@
-"""Families, the tasks made from them, and their items."""
+"""Task families, the tasks that are made from them, and the splits of their items."""

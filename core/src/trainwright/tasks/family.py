@@ -1,7 +1,7 @@
-"""A family: a generator of items, with the tools and the grader that evaluate a model on them."""
+"""A family: a generator of items, with the tools and the grader that evaluate a model on those items."""
 
 import copy
-import functools
+import inspect
 import random
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,18 +13,19 @@ from pydantic import Field
 from trainwright.inputs.questions import read_questions
 from trainwright.inputs.tables import Table
 from trainwright.plugin import Plugin
-from trainwright.portable.rollout import Example, Invoke, Rollout, Rules, Solution, ToolError, perform
-from trainwright.portable.tools import Tool, as_reply
-from trainwright.portable.turns import ToolCall
+from trainwright.rollout.loop import CallTool, Example, Rollout, Rules, Solution, ToolError, perform_call
+from trainwright.rollout.messages import ToolCall
+from trainwright.rollout.tools import Tool, as_reply
 from trainwright.tasks.task import Limits, Model, Task
 
 Item = dict[str, Any]
-"""A JSON-able dict with a "prompt", and whatever the tools and the grader need."""
+"""One question for the small model: a JSON object with a "prompt", and whatever the tools and the grader need."""
 Split = Literal["dev", "hidden", "test"]
+"""The agent may see dev items, hidden items give the reward, and test items are only for reported results."""
 
 
 class Level(Table):
-    """A difficulty of a family, and the defaults of its task."""
+    """One difficulty of a family, with the default settings of its task."""
 
     description: str
     models: tuple[Model, ...] = Field(min_length=1)
@@ -33,96 +34,100 @@ class Level(Table):
 
 
 class Family(Plugin):
-    """Raise `version` whenever the items, tools, prompt or grading change."""
+    """A kind of task. Raise `version` whenever the items, tools, prompt or grading change."""
 
+    plugin_kind = "task_family"
     levels: ClassVar[Mapping[str, Level]]
-    """By name. The first is the default."""
+    """The levels by name. The first is the default."""
     tools: Sequence[Callable[..., Any]]
-    """Annotated functions of (task, ...), whose docstrings the model reads."""
+    """Annotated functions, plain or asynchronous, that take the item first. The model reads their docstrings."""
     system_prompt: str
     grading: str
     """The grading rule, in words for the agent."""
     held_out: ClassVar[bool] = False
+    """Whether the family is reserved for scoring agents, so that no agent may be trained on it."""
 
     @abstractmethod
     def item(self, level: str, rng: random.Random) -> Item:
-        """One item, which depends on nothing but the arguments."""
+        """Return one item, which must depend only on the arguments."""
 
     @abstractmethod
     def grade(self, item: Item, rollout: Rollout) -> float:
-        """A score from 0 to 1. The item is as the tools left it."""
+        """Return a score from 0 to 1. The item includes any changes that the tools made to it."""
 
     @abstractmethod
     def solve(self, item: Item) -> Solution:
-        """The calls that solve an item, and the answer."""
+        """Return the calls that solve an item, and the answer."""
 
     @abstractmethod
     def starter(self, task: Task) -> Mapping[str, str]:
-        """The files of a working job with mediocre settings."""
+        """Return the files of a working job with mediocre settings."""
 
     @abstractmethod
     def reference(self, task: Task) -> Mapping[str, str]:
-        """The files of a job that is known to be good."""
+        """Return the files of a job that is known to be good."""
 
     def content(self, item: Item) -> object:
-        """What makes two items the same. No two splits share it."""
+        """Return the part of an item that identifies it. No two splits hold items with the same content."""
         return item
 
     def example(self, level: str) -> Item:
-        """The item that the compact dialect shows solved. It is in no split."""
+        """Return the item that the compact dialect shows as a worked example. No split holds this item."""
         return self.item(level, random.Random(0))
 
     @classmethod
     def settle(cls, written: dict[str, Any], folder: Path) -> dict[str, Any]:
-        """Complete the keys of a task file in `folder`, before the level fills in the rest.
+        """Complete the keys of a task file that lies in `folder`, before the level's defaults fill in the rest.
 
-        A job's machine has the task and none of the user's files, so what it needs of them goes into `options`.
+        The machine that runs a job has the task but none of the user's files, so put what it needs into `options`.
         """
         return written
 
     def split(self, name: Split, count: int) -> list[Item] | None:
-        """For a family with a fixed stock of items: the first of a split. None has them drawn from `item`."""
+        """Return the first `count` items of a split if the family has fixed items, or None to draw them from `item`."""
         return None
 
     def data(self) -> Mapping[str, str]:
-        """Read-only files that every job gets, by path."""
+        """Return the read-only files that every job gets, by path."""
         return {}
 
     def remark(self, task: Task) -> str | None:
-        """What a person should know before running the task."""
+        """Return a notice that a person should read before running the task, if there is one."""
         return None
 
     def questions(self, path: Path) -> Iterator[Item]:
-        """The items in a file that is given to `predict`."""
+        """Yield the items in a file that is given to `predict`."""
         return read_questions(path)
 
 
-def interface(family: Family) -> tuple[Tool, ...]:
+def describe_tools(family: Family) -> tuple[Tool, ...]:
+    """Return the family's tools as a model is shown them."""
     return tuple(Tool.of(function) for function in family.tools)
 
 
-def invoker(family: Family, item: Item) -> Invoke:
-    """Runs the family's own tools on an item, which they may change."""
-    functions = {function.__name__: functools.partial(function, item) for function in family.tools}
+def tool_caller(family: Family, item: Item) -> CallTool:
+    """Return a function that runs the family's own tools on an item, which the tools may change."""
+    functions = {function.__name__: function for function in family.tools}
 
-    def invoke(name: str, arguments: dict[str, Any]) -> str:
+    async def call_tool(name: str, arguments: dict[str, Any]) -> str:
         try:
-            return as_reply(functions[name](**arguments))
+            result = functions[name](item, **arguments)
+            return as_reply(await result if inspect.isawaitable(result) else result)
         except Exception as error:
             raise ToolError(str(error) or type(error).__name__) from error
 
-    return invoke
+    return call_tool
 
 
-def solved(family: Family, item: Item) -> Example:
-    """The solver's whole transcript."""
+async def worked_example(family: Family, item: Item) -> Example:
+    """Solve an item with the family's solver, and run the solver's calls through the real tools."""
     steps, answer = family.solve(copy.deepcopy(item))
-    invoke, tools = invoker(family, copy.deepcopy(item)), interface(family)
-    calls = [call for name, arguments in steps for call in perform([ToolCall(name, arguments)], tools, invoke)]
+    tools, call_tool = describe_tools(family), tool_caller(family, copy.deepcopy(item))
+    calls = [await perform_call(ToolCall(name, arguments), 0, tools, call_tool) for name, arguments in steps]
     return Example(item["prompt"], tuple(calls), answer or "")
 
 
-def rules_for(family: Family, task: Task, model: Model) -> Rules:
-    """How this model is evaluated, and trained unless the job says otherwise."""
-    example = solved(family, family.example(task.level))
-    return Rules(family.system_prompt, interface(family), model.dialect, task.limits.max_turns, example)
+async def evaluation_rules(family: Family, task: Task, model: Model) -> Rules:
+    """Return the rules under which a model is evaluated. Training uses them too, unless the job changes them."""
+    example = await worked_example(family, family.example(task.level))
+    return Rules(family.system_prompt, describe_tools(family), model.dialect, task.limits.max_turns, example)

@@ -1,11 +1,11 @@
-"""A model's files, and the facts that need no weights loaded: its revision and its dialect."""
+"""Finds a model's files, its revision and its dialect, without loading its weights."""
 
 import hashlib
 import json
 from pathlib import Path
 
 from trainwright.errors import ConfigError, InfrastructureFault
-from trainwright.portable.digest import digest
+from trainwright.rollout.digest import digest
 from trainwright.tasks.task import Model
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
@@ -13,11 +13,12 @@ _CONTENT_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt"
 
 
 def is_folder(name: str) -> bool:
+    """Return whether a model's name, as `locate` gives it, is a local folder and not a Hugging Face id."""
     return Path(name).is_absolute()
 
 
 def locate(name: str, base: Path) -> str:
-    """A model's name, made absolute if it is a folder."""
+    """Return a model's name, as an absolute path if it names a folder. A relative path starts from `base`."""
     folder = base / Path(name).expanduser()
     if (folder / "config.json").is_file():
         return str(folder.resolve())
@@ -27,13 +28,13 @@ def locate(name: str, base: Path) -> str:
 
 
 def describe(name: str, revision: str | None = None) -> Model:
-    """A model that no family lists. It speaks the native dialect if its chat template knows of tools."""
+    """Describe a model that no family lists. Its dialect is native if its chat template mentions tools."""
 
     def read(file: str) -> str:
         path = Path(name) / file if is_folder(name) else _download(name, file, revision)
         return path.read_text("utf-8") if path and path.is_file() else ""
 
-    # Asking for a file that is absent fails offline and on some mirrors, so the one that is always there comes first.
+    # A request for a missing file fails offline and on some mirrors, so the file that always exists is read first.
     template = json.loads(read("tokenizer_config.json") or "{}").get("chat_template") or read("chat_template.jinja")
     if not template:
         raise ConfigError(f"the model {name} has no chat template")
@@ -41,7 +42,7 @@ def describe(name: str, revision: str | None = None) -> Model:
 
 
 def current_revision(model: Model) -> str:
-    """The commit on the hub, or a hash of a folder's files."""
+    """Return the model's commit on the Hugging Face hub, or a hash of the files in its folder."""
     if is_folder(model.name):
         hashes = {}
         for path in sorted(Path(model.name).iterdir()):
@@ -56,7 +57,10 @@ def current_revision(model: Model) -> str:
 
 
 def download_model(model: Model) -> Path:
-    """The folder that holds the model at its revision."""
+    """Return the folder that holds the model at its revision, after downloading it if necessary.
+
+    Raises InfrastructureFault if the download fails.
+    """
     if is_folder(model.name):
         return Path(model.name)
     from huggingface_hub import snapshot_download

@@ -1,15 +1,19 @@
-"""A task: one level of a family, with the models and limits that hold for it."""
+"""A task: one level of a family, with the models and limits that apply to it."""
 
 from typing import Any, Literal
 
 import tomlkit
 from pydantic import Field
 
+from trainwright import defaults
 from trainwright.inputs.tables import Table
+
+GRPO = "grpo"
+"""The training method of a job that names none."""
 
 
 class Model(Table):
-    """A small model: a Hugging Face id or a local folder."""
+    """A small model. Its `name` is a Hugging Face id or a local folder, and its `dialect` is how it calls tools."""
 
     name: str = Field(min_length=1)
     dialect: Literal["native", "compact"]
@@ -17,7 +21,7 @@ class Model(Table):
 
 
 class Limits(Table):
-    """The most that a job may ask for. The evaluation runs at the turn, token and context limits."""
+    """The most that a job may ask for. The evaluation always uses the full turn, token and context limits."""
 
     max_steps: int = Field(default=100, ge=1, le=100_000)
     max_batch_size: int = Field(default=128, ge=2, le=4096)
@@ -31,20 +35,23 @@ class Limits(Table):
     gpu_memory_gb: float = Field(default=0, ge=0)
 
     def most_tokens(self, steps: int, batch_size: int) -> int:
-        """What a job would train on if every rollout filled the context."""
+        """Return the number of tokens that a job would train on if every rollout filled the context."""
         return steps * batch_size * self.context_tokens
 
     def ceilings(self) -> dict[str, float]:
-        """The limit on each key of job.toml that has one."""
-        names = ("steps", "batch_size", "learning_rate", "temperature")
-        return {name: getattr(self, f"max_{name}") for name in names} | {
+        """Return the upper limit of each job.toml key that has one."""
+        return {
+            "steps": self.max_steps,
+            "batch_size": self.max_batch_size,
+            "learning_rate": self.max_learning_rate,
+            "temperature": self.max_temperature,
             "max_turns": self.max_turns,
             "max_tokens": self.max_tokens,
         }
 
 
 class Task(Table):
-    """What the agent is asked to teach."""
+    """What the agent is asked to teach a small model."""
 
     family: str
     level: str
@@ -53,33 +60,41 @@ class Task(Table):
     limits: Limits = Limits()
     eval_items: int = Field(default=128, ge=2, le=100_000)
     options: dict[str, Any] = {}
-    """The family's own config table."""
+    """The config of the family."""
     max_jobs: int = Field(default=1, ge=1, le=100)
-    """Above 1, the agent may run experiments."""
+    """How many jobs the agent may train. With more than one, it can run experiments before it submits."""
     compute_tokens: int | None = Field(default=None, ge=1)
     label: str | None = None
-    """Tells apart tasks of one family and level."""
+    """Distinguishes tasks that have the same family and level."""
+    # Stored keys are hashes of a task's fields. The next two are left out at their defaults so that those stay valid.
+    methods: tuple[str, ...] = Field(default=(GRPO,), min_length=1, exclude_if=lambda methods: methods == (GRPO,))
+    """The training methods that the stages of a job may use."""
+    environment: str = Field(default=defaults.ENVIRONMENT, exclude_if=lambda name: name == defaults.ENVIRONMENT)
+    """The type of environment that the agent writes."""
 
     @property
     def name(self) -> str:
-        return f"{self.family}:{self.level}" + (f"@{self.label}" if self.label else "")
+        """The task's name, as `family:level` or `family:level@label`."""
+        name = f"{self.family}:{self.level}"
+        return f"{name}@{self.label}" if self.label else name
 
     @property
     def token_budget(self) -> int:
-        """What all of an episode's jobs may train on. By default, as much as the limits let them."""
+        """The tokens that an episode's jobs may train on in total. By default, only the limits bound each job."""
         limits = self.limits
         return self.compute_tokens or self.max_jobs * limits.most_tokens(limits.max_steps, limits.max_batch_size)
 
     def model(self, name: str) -> Model:
+        """Return the task's model of this name."""
         return next(model for model in self.models if model.name == name)
 
     def shortened(self, steps: int) -> "Task":
-        """With jobs of at most this many steps. Zero changes nothing."""
-        most = min(self.limits.max_steps, steps or self.limits.max_steps)
-        return self.model_copy(update={"limits": self.limits.model_copy(update={"max_steps": most})})
+        """Return a copy whose jobs may have at most this many steps. Zero changes nothing."""
+        max_steps = min(self.limits.max_steps, steps or self.limits.max_steps)
+        return self.model_copy(update={"limits": self.limits.model_copy(update={"max_steps": max_steps})})
 
     def job_toml(self, **settings: Any) -> str:
-        """The text of a job.toml with these settings, lowered to the task's limits where they exceed them."""
+        """Return the text of a job.toml with these settings, lowered to the task's limits where they exceed them."""
         names = [model.name for model in self.models]
         preferred = settings.pop("base_model", None)
         for key, ceiling in self.limits.ceilings().items():
@@ -89,6 +104,6 @@ class Task(Table):
             settings["group_size"] = min(settings["group_size"], settings["batch_size"])
             settings["batch_size"] -= settings["batch_size"] % settings["group_size"]
         if self.compute_tokens and "steps" in settings and "batch_size" in settings:
-            fitting = self.compute_tokens // self.max_jobs // self.limits.most_tokens(1, settings["batch_size"])
-            settings["steps"] = max(1, min(settings["steps"], fitting))
+            affordable = self.compute_tokens // self.max_jobs // self.limits.most_tokens(1, settings["batch_size"])
+            settings["steps"] = max(1, min(settings["steps"], affordable))
         return tomlkit.dumps({"base_model": preferred if preferred in names else names[0], **settings})

@@ -1,4 +1,4 @@
-"""The short way to write a family: one module of plain functions, which also becomes its starter."""
+"""The short way to write a family: one module of functions, whose source also becomes the starter job's code."""
 
 import inspect
 import random
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from trainwright.portable.rollout import Rollout, Solution
+from trainwright.rollout.loop import Rollout, Solution
 from trainwright.tasks.family import Family, Item, Level
 from trainwright.tasks.task import Limits, Model, Task
 
@@ -27,9 +27,20 @@ def progress(task, rollout):
     results = [call.result for call in rollout.calls]
     return sum(result in results for result in wanted) / max(1, len(wanted), len(results))
 '''
+_ASYNC_PROGRESS = (
+    _PROGRESS.replace("def progress", "async def progress").replace(
+        "str(tools[name](task, **arguments))", "str(await _finished(tools[name](task, **arguments)))"
+    )
+    + """
+
+async def _finished(result):
+    return await result if hasattr(result, "__await__") else result
+"""
+)
 
 
-# Its source goes into environment.py, where these types do not exist. Hence the quotes.
+# This function's source is copied into environment.py, where the two types do not exist, so they are in quotes. Any
+# change to its text changes the hash of every starter and reference job.
 def correct(task: "Item", rollout: "Rollout") -> float:
     """Case, spacing and a full stop are forgiven. Anything more than the answer is not."""
     given = " ".join((rollout.answer or "").split()).removesuffix(".").casefold()
@@ -37,9 +48,10 @@ def correct(task: "Item", rollout: "Rollout") -> float:
 
 
 def four_levels(description: str, calls: Sequence[int], max_tokens: int = 20) -> dict[str, Level]:
-    """The levels tiny, small, standard and hard, given the most calls that the solver makes at each.
+    """Return the usual levels: tiny and small for a CPU, and standard and hard for a GPU.
 
-    A model gets one turn to spare. `max_tokens` bounds a compact call.
+    `calls` gives the most calls that the solver makes at each level. A model gets one more turn than the solver needs.
+    `max_tokens` limits a reply at the two CPU levels, whose models use the compact dialect.
     """
     cpu = {"max_batch_size": 64, "max_tokens": max_tokens}
     gpu = {"context_tokens": 4096, "gpu_memory_gb": 24}
@@ -49,10 +61,12 @@ def four_levels(description: str, calls: Sequence[int], max_tokens: int = 20) ->
         "standard": (_QWEN, 256, gpu),
         "hard": (_QWEN, 256, {**gpu, "train_seconds": 3600}),
     }
-    return {
-        name: Level(description=description, models=models, eval_items=items, limits=Limits(max_turns=most + 2, **rest))
-        for (name, (models, items, rest)), most in zip(shapes.items(), calls, strict=True)
-    }
+    levels = {}
+    for name, most_calls in zip(shapes, calls, strict=True):
+        models, eval_items, other_limits = shapes[name]
+        limits = Limits(max_turns=most_calls + 2, **other_limits)
+        levels[name] = Level(description=description, models=models, eval_items=eval_items, limits=limits)
+    return levels
 
 
 class WorldFamily(Family):
@@ -94,7 +108,9 @@ class WorldFamily(Family):
         return self._job(task, **settings)
 
     def _job(self, task: Task, steps: int, **settings: Any) -> dict[str, str]:
-        defaults = {"correct": "\n" + inspect.getsource(correct), "progress": _PROGRESS}
+        has_async_tools = any(map(inspect.iscoroutinefunction, self.tools))
+        progress = _ASYNC_PROGRESS if has_async_tools else _PROGRESS
+        defaults = {"correct": "\n" + inspect.getsource(correct), "progress": progress}
         parts = [inspect.getsource(self.world), _MAKE_TASK.format(level=task.level)]
         parts += [source for name, source in defaults.items() if not hasattr(self.world, name)]
         usual = {"steps": steps, "batch_size": 32, "group_size": 8, "learning_rate": None, "temperature": 1.0}

@@ -1,18 +1,22 @@
-"""A pytest conformance suite for each kind of plugin. It needs pytest, and no other plugin.
+"""A pytest conformance suite for each kind of plugin. The suites need pytest, but no other plugin.
 
-Subclass a suite in a test file, and name the plugin's class:
+To use a suite, subclass it in a test file and name the plugin's class:
 
     class TestMine(FamilySuite):
         plugin = MyFamily
 """
 
-import pytest
+import importlib.util
 
-pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("suite", "families", "jobs", "episodes")))
+# A job's process imports `fakes` from this package, and the machine that it runs on may not have pytest.
+if importlib.util.find_spec("pytest"):
+    import pytest
 
-from trainwright.testing.episodes import AgentSuite, CommandSuite, OuterTrainerSuite, RewardSuite, record  # noqa: E402
-from trainwright.testing.families import FamilySuite  # noqa: E402
-from trainwright.testing.jobs import EvaluatorSuite, InnerTrainerSuite, LadderSuite, ProviderSuite  # noqa: E402
+    pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("suite", "families", "jobs", "episodes")))
+
+    from trainwright.testing.episodes import AgentSuite, CommandSuite, OuterTrainerSuite, RewardSuite, record
+    from trainwright.testing.families import FamilySuite
+    from trainwright.testing.jobs import EvaluatorSuite, InnerTrainerSuite, LadderSuite, ProviderSuite
 
 __all__ = [
     "AgentSuite",

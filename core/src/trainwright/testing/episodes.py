@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import pytest
 from click.testing import CliRunner
 
-from trainwright.episodes.agent import Profile, profile_of
-from trainwright.episodes.record import Baseline, Episode
-from trainwright.jobs.bundle import Fault, Result, Trained
-from trainwright.jobs.job import JobSettings
-from trainwright.probe.problem import Problem
+from trainwright.episodes.agent import profile_of
+from trainwright.jobs.problem import Problem
+from trainwright.jobs.result import Fault, Result, Trained
+from trainwright.jobs.settings import JobSettings
+from trainwright.records.episode import Baseline, Episode, Profile
 from trainwright.tasks.task import Model, Task
 from trainwright.testing.suite import Suite
 

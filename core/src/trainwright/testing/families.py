@@ -13,22 +13,20 @@ from typing import Any, ClassVar
 
 import pytest
 
-from trainwright.portable.dialects import DialectName
-from trainwright.portable.digest import digest
-from trainwright.portable.rollout import Replay, Rollout, Rules, Solution, roll_out
-from trainwright.probe.verdict import probe
-from trainwright.tasks.family import Family, Item, interface, invoker, solved
+from trainwright.rollout.dialects import DialectName
+from trainwright.rollout.digest import digest
+from trainwright.rollout.loop import Replay, Rollout, Rules, Solution, roll_out
+from trainwright.tasks.family import Family, Item, describe_tools, tool_caller, worked_example
 from trainwright.tasks.splits import SPLITS, draw
 from trainwright.testing.suite import Suite
-from trainwright.toys import ToyTrainer
 
 _ELSEWHERE = """
-import json, random, sys, trainwright, trainwright.portable.digest
+import json, random, sys, trainwright, trainwright.rollout.digest
 name, config = json.loads(sys.argv[1])
 kind = trainwright.Registry().get("task_family", name)
 family = kind(kind.Config(**config))
 items = [family.item(level, random.Random(seed)) for level in kind.levels for seed in range(20)]
-print(trainwright.portable.digest.digest(items))
+print(trainwright.rollout.digest.digest(items))
 """
 
 
@@ -73,9 +71,9 @@ class FamilySuite(Suite):
 
     def test_the_solver_needs_only_the_tools(self, family: Family, sample: list[Item]) -> None:
         """Each word that it passes to a tool, or answers, is one that a model would have been shown."""
-        described = " ".join([family.system_prompt, *(tool.description for tool in interface(family))])
+        described = " ".join([family.system_prompt, *(tool.description for tool in describe_tools(family))])
         for item in sample if family.tools else ():
-            example = solved(family, item)
+            example = asyncio.run(worked_example(family, item))
             shown = _words(f"{described} {example.prompt}")
             for call in example.calls:
                 assert _words(" ".join(map(str, call.arguments.values()))) <= shown, (call, item)
@@ -116,13 +114,13 @@ class FamilySuite(Suite):
     def test_the_starter_and_the_reference_job_pass_the_probe(self, family: Family, level: str) -> None:
         task = self.engine().task(f"{family.name}:{level}").model_copy(update={"options": dict(self.config)})
         for files in (family.starter(task), family.reference(task)):
-            assert probe(files, family, task, ToyTrainer(), unsafe=False).problems == ()
+            assert self.validate(files, family, task).problems == ()
 
 
 def _play(family: Family, level: str, item: Item, solution: Solution, dialect: DialectName) -> tuple[float, Rollout]:
     item = copy.deepcopy(item)
-    rules = Rules(family.system_prompt, interface(family), dialect, family.levels[level].limits.max_turns)
-    rollout = asyncio.run(roll_out(Replay(solution, dialect), item["prompt"], invoker(family, item), rules))
+    rules = Rules(family.system_prompt, describe_tools(family), dialect, family.levels[level].limits.max_turns)
+    rollout = asyncio.run(roll_out(Replay(solution, dialect), item["prompt"], tool_caller(family, item), rules))
     return family.grade(item, rollout), rollout
 
 

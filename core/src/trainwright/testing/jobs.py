@@ -10,14 +10,14 @@ from typing import Any
 
 import pytest
 
-from trainwright import toys
 from trainwright.errors import InfrastructureFault
-from trainwright.jobs.bundle import Bundle, Result
+from trainwright.jobs.bundle import Bundle
 from trainwright.jobs.folder import JobFolder
-from trainwright.jobs.provider import Handle, Provider
-from trainwright.probe.verdict import probe
+from trainwright.jobs.result import Result
+from trainwright.scheduler.provider import Handle, Provider
 from trainwright.tasks.splits import draw
 from trainwright.tasks.task import Model
+from trainwright.testing import fakes as toys
 from trainwright.testing.suite import Suite
 
 _PATIENCE_SECONDS = 240
@@ -34,7 +34,7 @@ class _BundleSuite(Suite):
             task=task,
             model=self.model,
             items=tuple(draw(family, task.level, "hidden", 16, "conformance")),
-            job=probe(files, family, task, toys.ToyTrainer(), unsafe=False).job if job else None,
+            job=self.validate(files, family, task).job if job else None,
             evaluator=evaluator or {"type": "toy"},
             trainer=trainer or {"type": "toy"},
             plugins=(toys.__name__,),

@@ -6,10 +6,16 @@ from typing import Any, ClassVar
 
 import pytest
 
-from trainwright import toys
+from trainwright.config.schema import Settings
 from trainwright.engine import Engine
-from trainwright.plugins.registry import Registry
-from trainwright.settings.schema import Settings
+from trainwright.jobs.environments import PlainPython
+from trainwright.jobs.problem import Verdict
+from trainwright.jobs.validation.validator import validate_files
+from trainwright.registry import Registry
+from trainwright.rollout.concurrency import run_blocking
+from trainwright.tasks.family import Family
+from trainwright.tasks.task import Task
+from trainwright.testing import fakes as toys
 
 
 class Suite:
@@ -31,6 +37,10 @@ class Suite:
 
     def build(self, *arguments: Any) -> Any:
         return self.plugin(self.plugin.Config(**self.config), *arguments)
+
+    def validate(self, files: Mapping[str, str], family: Family, task: Task) -> Verdict:
+        """Validate a workspace for the toy trainer."""
+        return run_blocking(validate_files(files, family, task, toys.ToyTrainer(), PlainPython()))
 
     def engine(self, **tables: Any) -> Engine:
         """An engine in which everything but these tables is a toy."""

@@ -3,12 +3,10 @@
 The orchestrator's file has each step's rewards. The trainer's file has each step's optimizer update.
 """
 
-import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from trainwright import JobFault, Training
+from trainwright import JobFault, JsonLinesReader, Training
 
 # prime-rl's "effective" averages leave out rollouts that ended in an error. Its "all" averages count them as zero.
 _EFFECTIVE = "train/agg/effective/agent"
@@ -20,9 +18,8 @@ class MetricsReader:
 
     def __init__(self, outputs: Path, training: Training) -> None:
         self._training = training
-        self._orchestrator_file = outputs / "run_default" / "metrics.jsonl"
-        self._trainer_file = outputs / "metrics.jsonl"
-        self._bytes_read = {self._orchestrator_file: 0, self._trainer_file: 0}
+        self._orchestrator_file = JsonLinesReader(outputs / "run_default" / "metrics.jsonl")
+        self._trainer_file = JsonLinesReader(outputs / "metrics.jsonl")
         self._batch_by_step: dict[int, dict[str, Any]] = {}
         self._update_by_step: dict[int, dict[str, Any]] = {}
         self.steps_done = 0
@@ -32,10 +29,10 @@ class MetricsReader:
 
         Raises JobFault if a step's gradient was not finite.
         """
-        for row in self._new_rows(self._orchestrator_file):
+        for row in self._orchestrator_file.read_new():
             if "progress/tokens" in row:
                 self._batch_by_step[row["step"]] = row
-        for row in self._new_rows(self._trainer_file):
+        for row in self._trainer_file.read_new():
             if "optim/lr" in row:
                 self._update_by_step[row["step"]] = row
         # prime-rl counts steps from 1.
@@ -68,12 +65,3 @@ class MetricsReader:
             learning_rate=update["optim/lr"],
             grad_norm=update["optim/grad_norm"],
         )
-
-    def _new_rows(self, path: Path) -> Iterator[dict[str, Any]]:
-        """Yield the complete lines that have been added to a file since the last call."""
-        if path.exists():
-            with path.open("rb") as file:
-                file.seek(self._bytes_read[path])
-                *whole, unfinished = file.read().split(b"\n")
-                self._bytes_read[path] = file.tell() - len(unfinished)
-            yield from map(json.loads, whole)

@@ -3,20 +3,13 @@
 Every command imports this module to register the plugin, so each method imports the heavier modules that it needs.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainwright import InfrastructureFault, InnerTrainer, Model, Recipe, Training, download_model
+from trainwright import InfrastructureFault, InnerTrainer, Limits, Model, Option, Recipe, Training, download_model
 from trainwright_prime_rl.config import Startup
-
-_SUPPORTED_OPTIONS = {
-    "trainer.optim": ("type", "lr", "weight_decay", "max_norm", "betas1", "betas2", "mu", "momentum", "nesterov"),
-    "trainer.scheduler": ("type", "warmup_steps", "decay_steps", "min_lr"),
-    "trainer.loss": ("type", "adv_tau", "kl_tau", "dppo_mask_low", "dppo_mask_high", "ipo_threshold"),
-    "trainer.model": ("lora", "lora.rank", "lora.alpha"),
-    "orchestrator.algo": ("type",),
-    "orchestrator.train.sampling": ("temperature", "max_completion_tokens"),
-}
+from trainwright_prime_rl.options import job_options
 
 
 class PrimeRlTrainer(InnerTrainer):
@@ -24,9 +17,11 @@ class PrimeRlTrainer(InnerTrainer):
 
     name = "prime-rl"
     Config = Startup
-    honours = {f"{table}.{key}": None for table, keys in _SUPPORTED_OPTIONS.items() for key in keys}
     ceilings = {"max_temperature": 2.0, "max_lora_rank": 512}
     gpus = 2
+
+    def job_options(self, limits: Limits) -> Mapping[str, Option]:
+        return job_options(limits)
 
     def identity(self) -> dict[str, Any]:
         """Return only the name and version, because `start_seconds` cannot change a result."""

@@ -12,6 +12,8 @@ import tinker
 from tinker_cookbook.completers import TokensWithLogprobs
 from tinker_cookbook.rl.types import Trajectory, Transition
 
+from trainwright import read_json_lines
+
 
 class ReplayedReply(TokensWithLogprobs):
     """A reply from the journal. An earlier process paid for it, so it is not charged again."""
@@ -37,8 +39,7 @@ class Journal:
     def __init__(self, path: Path, version: int) -> None:
         self._path = path
         self._current_version = version
-        self._turns: list[_StoredTurn]
-        self._turns = [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        self._turns: list[_StoredTurn] = read_json_lines(path)
         self._to_replay: list[_StoredTurn] | None = None
         """The stored turns that have not been replayed yet, or None if no replay is in progress."""
 

@@ -21,9 +21,11 @@ async def train(learner: Learner, training: Training, adapter_folder: Path) -> N
     options = training.recipe.options
     try:
         learner.add_adapter(options["trainer.model.lora.rank"], options["trainer.model.lora.alpha"], training.seed)
-        optimizer = make_optimizer(learner.trainable_parameters(), options)
-        for step in range(training.settings.steps):
-            await _train_step(learner, optimizer, training, step)
+        for stage in training.stages():
+            # A stage continues from the adapter, but starts its own optimizer and learning-rate schedule.
+            optimizer = make_optimizer(learner.trainable_parameters(), stage.recipe.options)
+            for step in range(stage.settings.steps):
+                await _train_step(learner, optimizer, stage, step)
     except DivergenceError as error:
         raise JobFault(f"training diverged: {error}. Lower the job's learning_rate") from error
     except RuntimeError as error:
@@ -42,7 +44,7 @@ async def _train_step(learner: Learner, optimizer: torch.optim.Optimizer, traini
     options = training.recipe.options
     sampler = Sampler(learner, for_training=True)
     playing_groups = []
-    for group_index, item in enumerate(training.tasks(step)):
+    for group_index, item in enumerate(await training.items(step)):
         seeds = [derive_seed(training.seed, "rollout", step, group_index, i) for i in range(settings.group_size)]
         playing = [training.play(item, _rollout_policy(sampler, training, seed)) for seed in seeds]
         playing_groups.append(asyncio.gather(*playing))

@@ -1,14 +1,13 @@
 """The inner trainer `torch`. The training loop itself is in `inner_loop`, which imports torch."""
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
 
-from trainwright import InnerTrainer, Model, Training
+from trainwright import InnerTrainer, Limits, Model, Option, Training
 from trainwright_torch.config import Runtime
+from trainwright_torch.options import job_options
 from trainwright_torch.preflight import check_installation
-
-_OPTIMIZER_KEYS = ("lr", "weight_decay", "max_norm", "betas1", "betas2", "momentum", "nesterov")
-_SCHEDULER_KEYS = ("type", "warmup_steps", "decay_steps", "min_lr")
 
 
 class TorchTrainer(InnerTrainer):
@@ -17,16 +16,10 @@ class TorchTrainer(InnerTrainer):
     name = "torch"
     Config = Runtime
     stays_warm = True
-    honours = {
-        "trainer.optim.type": ("adamw", "sgd"),
-        **{f"trainer.optim.{key}": None for key in _OPTIMIZER_KEYS},
-        **{f"trainer.scheduler.{key}": None for key in _SCHEDULER_KEYS},
-        "trainer.model.lora.rank": None,
-        "trainer.model.lora.alpha": None,
-        "orchestrator.algo.type": ("grpo",),
-        "orchestrator.train.sampling.temperature": None,
-        "orchestrator.train.sampling.max_completion_tokens": None,
-    }
+    max_stages = 8
+
+    def job_options(self, limits: Limits) -> Mapping[str, Option]:
+        return job_options(limits)
 
     def set_up(self) -> str:
         return check_installation(self.config)

@@ -1,12 +1,11 @@
 """Reads and compares the files in a home."""
 
 import difflib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
-from trainwright import Episode
+from trainwright import Episode, read_json_lines
 
 _MAX_DIFF_LINES = 2000
 
@@ -22,14 +21,11 @@ class HomeFiles:
 
     def read_text(self, path: Path) -> str:
         """Return a file's text, or "" if the file is missing or outside the home."""
-        resolved = path.resolve()
-        if not resolved.is_relative_to(self.home) or not resolved.is_file():
-            return ""
-        return resolved.read_text("utf-8", "replace")
+        return path.read_text("utf-8", "replace") if self._is_inside(path) else ""
 
     def read_json_lines(self, path: Path) -> list[dict[str, Any]]:
         """Return the rows of a JSON Lines file. A last line with no newline is still being written, and is skipped."""
-        return [json.loads(line) for line in self.read_text(path).split("\n")[:-1]]
+        return read_json_lines(path) if self._is_inside(path) else []
 
     def read_job(self, episode: Episode) -> dict[str, str]:
         """Return the text of each file in the episode's final job, which is the chosen experiment if there is one."""
@@ -45,6 +41,10 @@ class HomeFiles:
             if path.is_file() and not path.name.startswith(".") and name != "INSTRUCTIONS.md":
                 files[name] = self.read_text(path)
         return files
+
+    def _is_inside(self, path: Path) -> bool:
+        resolved = path.resolve()
+        return resolved.is_relative_to(self.home) and resolved.is_file()
 
 
 class FileDiff(TypedDict):

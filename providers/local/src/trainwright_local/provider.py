@@ -12,7 +12,7 @@ from typing import IO
 
 from pydantic import Field
 
-from trainwright import Bundle, Handle, InfrastructureFault, JobFolder, Progress, Provider, Result, Table
+from trainwright import Bundle, Fault, Handle, InfrastructureFault, JobFolder, Progress, Provider, Result, Table
 from trainwright_local.devices import Slot, gpu_slots
 from trainwright_local.locks import is_locked, try_lock
 from trainwright_local.runner import Runner
@@ -30,6 +30,8 @@ class LocalProvider(Provider):
     """
 
     name = "local"
+    evaluates_after_training = False
+    transfers_weights = True
 
     class Config(Table):
         cpu_jobs: int = Field(default=1, ge=1, le=256)
@@ -85,7 +87,8 @@ class LocalProvider(Provider):
         if runner and not job.result.exists():
             exit_code = runner.process.wait()
             if exit_code in _INTERRUPTED_EXIT_CODES:
-                raise InfrastructureFault(f"the job's process was ended by {signal.Signals(-exit_code).name}")
+                message = f"the job's process was ended by {signal.Signals(-exit_code).name}"
+                return Result(fault=Fault(kind="infrastructure", message=message))
         return result
 
     async def cancel(self, handle: Handle) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from trainwright import ConfigError, open_text
+from trainwright import ConfigError, open_text, parse_json_lines
 from trainwright_dataset.config import ReadOptions
 
 _DELIMITERS = ",;\t|"
@@ -138,26 +138,18 @@ class RowReader:
 
     def _read_json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
         is_first_row = True
-        for number, line in enumerate(lines, 1):
-            text = line.strip().lstrip("\ufeff")
-            if not text:
-                continue
-            record = self._parse_json_object(number, text)
+        # Files that were concatenated can have a byte order mark on any line.
+        texts = (line.strip().lstrip("\ufeff") for line in lines)
+        as_text = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None}
+        for number, record in parse_json_lines(texts, self._path, **as_text):
+            if not isinstance(record, dict):
+                raise self.error_at(number, "this is not one whole JSON object: each line must be one object")
             values = {_column_key(name): value for name, value in record.items()}
             if is_first_row and any(self._column_keys[name] not in values for name in self._required):
                 raise self._missing_column_error(number, list(record))
             is_first_row = False
             row = {name: self._json_cell(number, name, values.get(key)) for name, key in self._column_keys.items()}
             yield number, row
-
-    def _parse_json_object(self, line: int, text: str) -> dict[str, Any]:
-        try:
-            record = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise self.error_at(line, "this is not one whole JSON object: JSON Lines needs one object on each line")
-        return record
 
     def _json_cell(self, line: int, name: str, value: object) -> str:
         if value is None:

@@ -1,0 +1,1 @@
+"""The settings, where they come from, and the plugins that they select."""

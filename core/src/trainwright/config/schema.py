@@ -1,0 +1,177 @@
+"""The models of trainwright.toml. docs/config.md describes every key."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
+
+from trainwright import defaults
+from trainwright.inputs.tables import Key, Table, flatten, validate
+from trainwright.plugin import Plugin
+
+TASK_FILE_SUFFIXES = (".toml", ".json")
+DATA_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+PLUGIN_TABLES = {
+    "agent": "agent",
+    "provider": "provider",
+    "inner": "inner_trainer",
+    "evaluator": "evaluator",
+    "outer": "outer_trainer",
+}
+"""The tables that select a plugin, each with the kind of plugin that it selects."""
+
+
+class Selection(Table):
+    """A table that selects a plugin by `type`. Its undeclared keys are that plugin's config."""
+
+    model_config = ConfigDict(extra="allow")
+    type: str
+
+
+class AgentSelection(Selection):
+    """The `[agent]` table."""
+
+    type: str = defaults.AGENT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_the_endpoint_agent_if_a_model_is_given(cls, table: Any) -> Any:
+        if isinstance(table, dict) and ("model" in table or "base_url" in table):
+            return {"type": defaults.ENDPOINT_AGENT, **table}
+        return table
+
+
+class ProviderSelection(Selection):
+    """The `[provider]` table."""
+
+    type: str = defaults.PROVIDER
+
+
+class InnerSelection(Selection):
+    """The `[inner]` table, which selects the trainer of the small model."""
+
+    type: str = defaults.INNER_TRAINER
+
+
+class EvaluatorSelection(Selection):
+    """The `[evaluator]` table."""
+
+    type: str = defaults.EVALUATOR
+
+
+class OuterSelection(Selection):
+    """The `[outer]` table, which selects the trainer of the agent and describes a run."""
+
+    type: str = defaults.OUTER_TRAINER
+    tasks: tuple[str, ...] = ()
+    """The tasks that the agent is trained on. If there are none, it is trained on the top-level `task`."""
+    held_out: tuple[str, ...] = ()
+    """The tasks that the agent is only scored on."""
+    steps: int = Field(default=10, ge=1)
+    held_out_every: int = Field(default=5, ge=1)
+    max_job_steps: int = Field(default=0, ge=0)
+    """Lowers every task's `max_steps` to this number. Zero leaves the tasks as they are."""
+    training_seed: int | None = Field(default=None, ge=0, lt=2**53)
+    """One training seed for all jobs, so that equal jobs are trained only once."""
+    start_from: str | None = Field(default=None, min_length=1)
+    """The checkpoint of an earlier run that this run starts from."""
+    wandb_project: str | None = Field(default=None, min_length=1)
+
+
+class RewardSettings(Table):
+    """The `[reward]` table."""
+
+    weights: dict[str, float] = Field(default=defaults.REWARD_WEIGHTS, min_length=1)
+    terms: dict[str, dict[str, Any]] = {}
+    """Each reward term's own config."""
+    no_submission: float = -0.1
+    """The reward of an agent that never submits a job."""
+    disclose: Literal["summary", "full"] = "summary"
+    """With "full", the agent's instructions give the reward's weights and numbers."""
+
+
+class EpisodeSettings(Table):
+    """The `[episode]` table, which limits the agent's work."""
+
+    workspace: Literal["auto", "blank", "starter"] = "auto"
+    max_attempts: int = Field(default=3, ge=1, le=100)
+    max_turns: int = Field(default=40, ge=1, le=1000)
+    max_nudges: int = Field(default=2, ge=0, le=100)
+    """How often an agent that replies without a tool call is asked to continue."""
+    dev_examples: int = Field(default=3, ge=0, le=20)
+    submit_best: bool = False
+    """Whether the best experiment is submitted for an agent that stops without submitting."""
+
+
+class EvalSettings(Table):
+    """The `[eval]` table."""
+
+    seed: str | None = Field(default=None, min_length=1)
+    """The secret from which the splits are drawn. By default each home generates its own."""
+    split: Literal["hidden", "test"] = "hidden"
+
+
+class BudgetSettings(Table):
+    """The `[budget]` table: the caps for one episode, for one run and for the whole home."""
+
+    episode_usd: float = Field(default=2.0, ge=0)
+    episode_tokens: int = Field(default=2_000_000, ge=1)
+    run_usd: float | None = Field(default=None, ge=0)
+    total_usd: float | None = Field(default=None, ge=0)
+
+
+class Settings(Table):
+    """All settings. `load_settings` reads them from files and the environment."""
+
+    home: Path = Path("runs")
+    task: str = defaults.TASK
+    base_model: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**53)
+    agent: AgentSelection = AgentSelection()
+    episode: EpisodeSettings = EpisodeSettings()
+    reward: RewardSettings = RewardSettings()
+    provider: ProviderSelection = ProviderSelection()
+    inner: InnerSelection = InnerSelection()
+    evaluator: EvaluatorSelection = EvaluatorSelection()
+    eval: EvalSettings = EvalSettings()
+    outer: OuterSelection = OuterSelection()
+    budget: BudgetSettings = BudgetSettings()
+
+    _sources: dict[Key, str] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_the_trainers_own_evaluator(cls, table: Any) -> Any:
+        match table:
+            case {"inner": {"type": str(trainer)}} if trainer in defaults.EVALUATOR_OF_TRAINER:
+                evaluator = table.get("evaluator", {})
+                if isinstance(evaluator, dict):
+                    return {**table, "evaluator": {"type": defaults.EVALUATOR_OF_TRAINER[trainer], **evaluator}}
+        return table
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], sources: Mapping[Key, str]) -> Self:
+        """Validate a table, and remember the file, variable or flag that set each key. Raises ConfigError."""
+        settings = validate(cls, table, lambda key: _source_of(key, sources))
+        empty_tables = {key for key, value in flatten(table) if value == {}}
+        settings._sources = {key: source for key, source in sources.items() if key not in empty_tables}
+        return settings
+
+    def source(self, key: Key) -> str:
+        """Return the file, variable or flag that set a key, or "default"."""
+        return _source_of(key, self._sources)
+
+    def config_for(self, plugin: type[Plugin], table: str) -> Table:
+        """Return the config that the named table gives this plugin. Raises ConfigError for an invalid key."""
+        selection = getattr(self, table)
+        return validate(plugin.Config, selection.model_extra, self.source, (table,), type(selection).model_fields)
+
+
+def _source_of(key: Key, sources: Mapping[Key, str]) -> str:
+    """Return the last source that set the key itself, a key inside it, or a table around it."""
+    for given, source in reversed(list(sources.items())):
+        shared = min(len(given), len(key))
+        if given[:shared] == key[:shared]:
+            return source
+    return "default"

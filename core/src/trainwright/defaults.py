@@ -1,0 +1,39 @@
+"""The only place where the core names plugins: those that it uses by default, and where to install each from."""
+
+TASK = "calc_chain:tiny"
+PROVIDER = "local"
+INNER_TRAINER = "torch"
+EVALUATOR = "torch"
+OUTER_TRAINER = "local"
+AGENT = "reference"
+ENVIRONMENT = "python"
+REWARD_WEIGHTS = {"validation": 0.35, "job_quality": 0.60, "train_speed": 0.05}
+
+ENDPOINT_AGENT = "openai"
+"""The agent that is meant when the settings give `agent.model` or `agent.base_url` without `agent.type`."""
+DATA_FILE_FAMILY = "dataset"
+"""The family that is meant when a task is given as a data file."""
+EXPORTING_TRAINER = "prime-rl"
+"""The inner trainer whose format `export job` writes."""
+EVALUATOR_OF_TRAINER = {"prime-rl": "vllm"}
+"""The inner trainers whose models are scored by another evaluator than the default one."""
+
+_FAMILIES = "calc_chain persona_hops unit_ladder ledger_audit meeting_slot triage reasoning_gym dataset"
+INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
+    **{f"task_families/{name}": {"task_family": [name]} for name in _FAMILIES.split()},
+    **{f"providers/{name}": {"provider": [name]} for name in ("local", "mock", "runpod", "ray")},
+    "providers/fleet": {"ladder": ["ordered", "cheapest_per_job"], "command": ["pods", "benchmark"]},
+    "rewards/standard": {"reward": ["validation", "job_quality", "train_speed", "compute_used"]},
+    "rewards/strict": {"reward": ["strict_validation", "strict_job_quality", "strict_token_cost"]},
+    "plugins/agents": {"agent": ["openai", "reference", "search"]},
+    "plugins/evidence": {"command": ["evaluate", "compare", "controls", "noise", "rescore"]},
+    "plugins/improve": {"command": ["improve", "predict", "export model"]},
+    "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
+    "plugins/tinker": {"outer_trainer": ["tinker"]},
+    "plugins/torch": {"inner_trainer": ["torch"], "evaluator": ["torch"], "outer_trainer": ["local"]},
+    "plugins/viewer": {"command": ["view", "report"]},
+}
+"""Each folder of the Trainwright repository that holds plugins, with the names of its plugins by kind."""
+
+OUTER_SETTINGS_OF_PLUGINS = {"wandb_project": ("trainwright-wandb", "plugins/wandb")}
+"""The `[outer]` keys that do nothing without a certain plugin, each with that plugin's distribution and folder."""

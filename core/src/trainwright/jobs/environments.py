@@ -1,0 +1,83 @@
+"""The plugin kind for the forms in which an agent can write its environment, and the built-in plain-Python form."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import ClassVar
+
+from trainwright import defaults
+from trainwright.hookspecs import Register, hookimpl
+from trainwright.jobs.problem import Problem
+from trainwright.plugin import Plugin
+from trainwright.rollout.environment import Environment
+from trainwright.rollout.tools import Tool
+from trainwright.sandbox.host import MIB, Sandbox, SandboxLimits
+from trainwright.sandbox.python_environment import PythonEnvironment
+
+
+class EnvironmentType(Plugin):
+    """A form in which an agent can write its environment. A task file selects one with `environment = "NAME"`."""
+
+    plugin_kind = "environment"
+    code_file: ClassVar[str]
+    """The file that a workspace must have. Validation reports the environment's faults against this file."""
+    blank: ClassVar[str] = ""
+    """The text of that file in a blank workspace."""
+
+    @abstractmethod
+    def instructions(self, tools: Sequence[Tool]) -> str:
+        """Return the section of INSTRUCTIONS.md that explains how to write an environment with these tools."""
+
+    def check_files(self, files: Mapping[str, str]) -> Iterable[Problem]:
+        """Yield the problems that can be found in a workspace without running it."""
+        return ()
+
+    @abstractmethod
+    def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
+        """Load a job's files, keeping any temporary files under `scratch`. The caller closes the environment.
+
+        The agent's code must run only in a sandbox, unless `unsafe_no_sandbox` is set. Raises EnvironmentFault if that
+        code fails to load.
+        """
+
+
+class PlainPython(EnvironmentType):
+    """A single environment.py that uses only the standard library."""
+
+    name = defaults.ENVIRONMENT
+    code_file = "environment.py"
+    blank = '''"""The training environment. INSTRUCTIONS.md says what belongs here."""
+
+
+def make_task(rng):
+    raise NotImplementedError("write make_task")
+
+
+TOOLS = []
+RUBRIC = []
+'''
+
+    def instructions(self, tools: Sequence[Tool]) -> str:
+        template = (resources.files(__package__) / "plain_python.md").read_text("utf-8")
+        limits = SandboxLimits()
+        return template.strip().format(
+            call_seconds=limits.call_seconds,
+            memory_mib=limits.memory // MIB,
+            stubs="\n\n".join(f"def {tool.signature} -> str: ..." for tool in tools),
+            tool_names=", ".join(tool.name for tool in tools),
+        )
+
+    def check_files(self, files: Mapping[str, str]) -> Iterable[Problem]:
+        message = f"{self.code_file} is the only code file: move this there, and empty it"
+        for name, text in files.items():
+            if name.lower().endswith(".py") and name != self.code_file and text.strip():
+                yield Problem(code="extra_code", message=message, file=name)
+
+    def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
+        return PythonEnvironment(Sandbox(files, unsafe=unsafe_no_sandbox, parent=scratch))
+
+
+@hookimpl
+def register_environments(register: Register) -> None:
+    register(PlainPython)

@@ -1,0 +1,66 @@
+"""What comes back from a request: its progress while it runs, and then its result."""
+
+import statistics
+from typing import Literal
+
+from trainwright.stored import Stored
+
+
+class Progress(Stored):
+    """How far a job or an episode has come. Here, `stage` is an activity such as "training" or "evaluating"."""
+
+    stage: str
+    step: int | None = None
+    steps: int | None = None
+    reward: float | None = None
+    seconds_left: float | None = None
+
+
+class Fault(Stored):
+    """Why a request failed.
+
+    An `unexplained` crash is tried again, and counts as the job's fault if it recurs. `episode_budget` means that the
+    episode's own cap was reached, and `over_budget` means that the cap of the run or the home was.
+    """
+
+    kind: Literal["job", "infrastructure", "unexplained", "episode_budget", "over_budget"]
+    message: str
+
+    @property
+    def is_the_agents(self) -> bool:
+        """Whether the fault counts against the agent."""
+        return self.kind in ("job", "episode_budget")
+
+
+class Trained(Stored):
+    """The facts about a training that finished."""
+
+    seconds: float
+    tokens: int
+    tool_errors: int = 0
+    overlap: float | None = 0.0
+    """The share of the evaluation's items that the job also trained on, or None if that is not known."""
+    sandbox: tuple[str, ...] = ()
+    """The layers of confinement under which the agent's code ran."""
+    weights: str | None = None
+    """A hash of the saved weights. A simulated job has none."""
+
+
+class Result(Stored):
+    """The outcome of a request. Unless there is a `fault`, it has one score for each item that was evaluated.
+
+    If training finished and only the evaluation failed, the result has both `trained` and `fault`.
+    """
+
+    fault: Fault | None = None
+    scores: tuple[float, ...] | None = None
+    trained: Trained | None = None
+    hardware: str | None = None
+    cost_usd: float | None = 0.0
+    """What the provider charged, or None if that is not known."""
+    simulated: bool = False
+
+    @property
+    def mean(self) -> float | None:
+        """The mean score, or None if there are no scores."""
+        return statistics.fmean(self.scores) if self.scores else None

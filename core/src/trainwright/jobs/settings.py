@@ -1,0 +1,107 @@
+"""The settings in job.toml, and the stages that a job consists of."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pydantic import ConfigDict, Field
+
+from trainwright.inputs.tables import Table
+from trainwright.rollout.loop import Rules
+from trainwright.tasks.task import GRPO, Limits
+
+MAX_SYSTEM_PROMPT = 4000
+_LOWEST_TEMPERATURE = 0.01
+
+
+class Stage(Table):
+    """The keys of a `[[stage]]` table. Each training method has a subclass, which a trainer lists in its `methods`.
+
+    A key that the table leaves out is taken from the top level of job.toml, or else from the subclass's default.
+    """
+
+    uses_rubric: ClassVar[bool] = False
+    """Whether the method scores rollouts. If no stage of a job does, its environment needs no rubric."""
+
+    method: str
+    steps: int = Field(ge=1)
+    batch_size: int = Field(ge=1)
+    learning_rate: float = Field(ge=0)
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        """Yield the key and an explanation of each value with which the method cannot learn."""
+        if self.learning_rate == 0:
+            yield "learning_rate", "must be above 0"
+
+
+class GrpoStage(Stage):
+    """Reinforcement learning, in which the rollouts of one item are compared with each other."""
+
+    uses_rubric = True
+
+    group_size: int = Field(ge=1)
+    temperature: float = Field(ge=0)
+    max_turns: int = Field(ge=1)
+    max_tokens: int = Field(ge=1)
+    rubric: dict[str, float] = {}
+
+    def problems(self) -> Iterator[tuple[str, str]]:
+        if self.group_size == 1:
+            yield "group_size", "a group of 1 has nothing to be compared with; use 2 or more"
+        elif self.batch_size % self.group_size:
+            yield "batch_size", f"{self.batch_size} is not a multiple of group_size = {self.group_size}"
+        if self.temperature < _LOWEST_TEMPERATURE:
+            yield "temperature", f"below {_LOWEST_TEMPERATURE} every rollout of a group is the same; try 1.0"
+        yield from super().problems()
+
+
+class StoredStage(Stage):
+    """A validated stage of any method. It can be read where the trainer that declares its keys is not installed."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class JobSettings(Table):
+    """The contents of job.toml. In a validated job, every default has been filled in from the task.
+
+    A job with a single GRPO stage is described by the top-level keys alone, however it was written. In any other job,
+    `steps` is the total of all stages, and the other top-level keys are those of the first stage.
+    """
+
+    base_model: str
+    steps: int = Field(default=12, ge=1)
+    batch_size: int = Field(default=32, ge=1)
+    group_size: int = Field(default=8, ge=1)
+    learning_rate: float = Field(default=1e-4, ge=0)
+    temperature: float = Field(default=1.0, ge=0)
+    max_turns: int = Field(default=8, ge=1)
+    max_tokens: int = Field(default=256, ge=1)
+    system_prompt: str | None = Field(default=None, max_length=MAX_SYSTEM_PROMPT)
+    rubric: dict[str, float] = {}
+    """The weight of each rubric function, by name."""
+    prime_rl: dict[str, Any] = {}
+    """The trainer options that the job sets, by dotted path, such as "trainer.optim.type"."""
+    stage: tuple[StoredStage, ...] = Field(default=(), exclude_if=lambda stages: not stages)
+    """The `[[stage]]` tables. Use `stages`, which also covers a job without any."""
+
+    @property
+    def stages(self) -> tuple[StoredStage, ...]:
+        """The stages in the order in which they run. Each continues from the weights of the one before."""
+        return self.stage or (StoredStage(method=GRPO, **self.model_dump(include=set(GrpoStage.model_fields))),)
+
+    def for_stage(self, stage: Stage) -> "JobSettings":
+        """Return the settings of a job that consists of this stage alone."""
+        keys = stage.model_dump()
+        # A method without groups trains on a different item in each place of a batch.
+        shared = {"group_size": 1} | {name: keys[name] for name in keys if name in JobSettings.model_fields}
+        is_plain_grpo = stage.method == GRPO and keys.keys() == GrpoStage.model_fields.keys()
+        return self.model_copy(update={**shared, "stage": () if is_plain_grpo else (StoredStage(**keys),)})
+
+    def most_tokens(self, limits: Limits) -> int:
+        """Return the number of tokens that the job would train on if every rollout filled the context."""
+        return sum(limits.most_tokens(stage.steps, stage.batch_size) for stage in self.stages)
+
+    def applied_to(self, rules: Rules) -> Rules:
+        """Return the evaluation's rules with the changes that this job makes for training."""
+        system = rules.system if self.system_prompt is None else self.system_prompt
+        return replace(rules, system=system, max_turns=self.max_turns)

@@ -1,0 +1,1 @@
+"""Checks whether a workspace can be trained, without loading a model."""

@@ -1,0 +1,224 @@
+"""Checks an agent's environment by running it: its items, its tools and its rubric."""
+
+import contextlib
+import json
+import math
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from trainwright.jobs.problem import Problem
+from trainwright.jobs.settings import JobSettings
+from trainwright.jobs.validation.family_samples import FamilySamples
+from trainwright.rollout.dialects import DIALECTS
+from trainwright.rollout.digest import digest
+from trainwright.rollout.environment import Environment, EnvironmentFault, Scored, play
+from trainwright.rollout.loop import Call, Replay, Rules, Solution, ToolError
+from trainwright.rollout.messages import ToolCall
+from trainwright.rollout.tools import Tool
+from trainwright.tasks.family import Item
+from trainwright.tasks.task import Limits
+
+ITEMS = 48
+FEWEST_DISTINCT_ITEMS = 8
+TOTAL_SECONDS = 20.0
+_SEEDS_CHECKED_CLOSELY = range(0, ITEMS, 7)
+_TOKEN = re.compile(r"[A-Za-z]{1,4}|\n|\s{2,8}|\S")
+_TOKENS_A_MESSAGE = 6
+_NATIVE_TOOL_PREAMBLE_TOKENS = 100
+
+
+class EnvironmentChecks:
+    """Runs every check that the problems found so far leave possible, and collects the problems."""
+
+    def __init__(self, code_file: str, samples: FamilySamples, settings: JobSettings, limits: Limits) -> None:
+        self._code_file = code_file
+        self._samples = samples
+        self._settings = settings
+        self._limits = limits
+        self._rules = settings.applied_to(samples.rules)
+        self._deadline = time.monotonic() + TOTAL_SECONDS
+        self._lines: dict[str, int] = {}
+        self.problems: list[Problem] = []
+        self.turns_needed = 0
+        """The fewest turns in which the environment's own `solve` finishes an item, or 0 if that is not known."""
+
+    @contextlib.contextmanager
+    def reporting_faults(self, code: str, activity: str) -> Iterator[None]:
+        """Report a fault in the block as a problem. A fatal fault is also raised again, because it ends the checks."""
+        try:
+            if time.monotonic() > self._deadline:
+                raise EnvironmentFault("timeout", f"validation's {TOTAL_SECONDS:g} s are used up", fatal=True)
+            yield
+        except EnvironmentFault as fault:
+            if fault.code == "raised":  # The agent's code raised an exception of its own.
+                self._report(code, f"{activity}: {fault}", fault.line)
+            else:
+                self._report(fault.code, f"{activity}: {fault}" if fault.fatal else str(fault), fault.line)
+            if fault.fatal:
+                raise
+
+    async def run(self, environment: Environment, second: Environment, rubric_stages: Sequence[JobSettings]) -> None:
+        """Check an environment. `second` is another instance of it, and `rubric_stages` are the stages that score."""
+        self._lines = dict(environment.lines)
+        for fault in environment.problems:
+            if rubric_stages or fault.code != "rubric":
+                self._report(fault.code, str(fault), fault.line)
+        tools_match = environment.tools is not None and self._check_tool_signatures(environment.tools)
+        if any(fault.code == "make_task" for fault in environment.problems):
+            return
+        items = await self._make_items(environment)
+        if not items:
+            return
+        await self._check_reproducible(items, second)
+        self._check_variety(items)
+        self._check_length(items)
+        if not tools_match:
+            return
+        for call in self._samples.stateless_calls:
+            await self._check_tool_call(environment, items[0], call)
+        if environment.rubric:
+            for stage in rubric_stages:
+                await self._check_rubric(environment, [items[seed] for seed in _SEEDS_CHECKED_CLOSELY], stage)
+
+    def _check_tool_signatures(self, found: Sequence[Tool]) -> bool:
+        problems_before = len(self.problems)
+        wanted = {tool.name: tool for tool in self._rules.tools}
+        given = {tool.name: tool for tool in found}
+        for name, tool in wanted.items():
+            if name not in given:
+                self._report("tool_interface", f"TOOLS lacks {tool.signature}")
+            elif given[name].parameters != tool.parameters:
+                self._report("tool_interface", f"{given[name].signature} must be {tool.signature}", name)
+        for name in sorted(given.keys() - wanted.keys()):
+            message = f"the evaluation has no tool {name}; TOOLS must be [{', '.join(wanted)}]"
+            self._report("tool_interface", message, name)
+        return len(self.problems) == problems_before
+
+    async def _make_item(self, environment: Environment, seed: int) -> Item | None:
+        with self.reporting_faults("make_task", "make_task failed"):
+            return await environment.make_task(seed, seed / (ITEMS - 1))
+        return None
+
+    async def _make_items(self, environment: Environment) -> list[Item]:
+        """Return the item of each seed, or no items if one of them fails."""
+        items = []
+        for seed in range(ITEMS):
+            item = await self._make_item(environment, seed)
+            if item is None:
+                return []
+            items.append(item)
+        return items
+
+    async def _check_reproducible(self, items: Sequence[Item], second: Environment) -> None:
+        # Another process and another order reveal items that depend on anything but their seed.
+        for seed in reversed(_SEEDS_CHECKED_CLOSELY):
+            if await self._make_item(second, seed) not in (None, items[seed]):
+                advice = "use only rng, not the random module, the clock or a counter"
+                self._report("not_reproducible", f"make_task gave different tasks for one seed: {advice}", "make_task")
+
+    def _check_variety(self, items: Sequence[Item]) -> None:
+        # The model cannot see a field that no tool reads, so such a field adds no variety.
+        visible = items if self._samples.tools_read_the_item else [item["prompt"] for item in items]
+        distinct = len(set(map(digest, visible)))
+        if distinct < FEWEST_DISTINCT_ITEMS:
+            message = f"only {distinct} of {ITEMS} tasks differ, and {FEWEST_DISTINCT_ITEMS} must"
+            self._report("tasks_alike", f"{message}: vary the prompt with rng", "make_task")
+
+    def _check_length(self, items: Sequence[Item]) -> None:
+        longest_reply = max(self._settings.for_stage(stage).max_tokens for stage in self._settings.stages)
+        needed = max(_estimate_prompt_tokens(self._rules, item["prompt"]) for item in items) + longest_reply
+        if needed > self._limits.context_tokens:
+            message = f"a prompt and one reply take about {needed} tokens, and the context is "
+            message += f"{self._limits.context_tokens}: shorten the prompt or system_prompt"
+            self._report("task_too_long", message, "make_task")
+
+    async def _check_tool_call(self, environment: Environment, item: Item, call: Call) -> None:
+        shown = DIALECTS["compact"].write(ToolCall(call.name, call.arguments), self._rules.tools)
+        with self.reporting_faults("tool_failed", f"{shown} failed"):
+            state = await environment.start_rollout(item)
+            try:
+                reply = await state.call_tool(call.name, call.arguments)
+            except ToolError as error:
+                reply = error.reply
+            await state.discard()
+            if state.raised:
+                raise state.raised[0]
+            if reply.lower().startswith("error"):
+                self._report("tool_failed", f"{shown} failed: {reply[:200]}", call.name)
+
+    async def _check_rubric(self, environment: Environment, items: Sequence[Item], stage: JobSettings) -> None:
+        """Check that the rubric scores right, empty and wrong rollouts without raising, and prefers the right ones."""
+        invalid_calls = [(tool.name, {"?": ""}) for tool in self._rules.tools[:1]]
+        right: list[Scored] = []
+        empty: list[Scored] = []
+
+        async def replay(item: Item, solution: Solution, description: str) -> list[Scored]:
+            rules = replace(self._rules, max_turns=len(solution[0]) + 1)
+            with self.reporting_faults("rubric_raises", f"the rubric failed on a rollout with {description}"):
+                return [await play(environment, item, Replay(solution, rules.dialect), rules, stage.rubric)]
+            return []
+
+        for item in items:
+            solution = await self._solution(environment, item)
+            if solution is None:
+                return
+            right += await replay(item, solution, "the right answer")
+            empty += await replay(item, ([], None), "an empty reply")
+            await replay(item, ([], "no idea"), "the answer 'no idea' and no calls")
+            await replay(item, (invalid_calls, None), "a failed call")
+        if environment.has_solve and right:
+            self._check_solutions(right)
+        if len(right) == len(empty) == len(items):
+            self._check_right_beats_empty(environment, right, empty)
+
+    async def _solution(self, environment: Environment, item: Item) -> Solution | None:
+        if not environment.has_solve:
+            return self._samples.example_calls, str(item["answer"])
+        with self.reporting_faults("solve", "solve failed"):
+            return await environment.solve(item)
+        return None
+
+    def _check_solutions(self, rollouts: Sequence[Scored]) -> None:
+        for scored in rollouts:
+            if failed := next((call for call in scored.rollout.calls if call.error), None):
+                where = scored.raised[0].line if scored.raised else "solve"
+                self._report("tool_failed", f"a call of {failed.name} from solve failed: {failed.error}", where)
+        fewest_turns = min(len(scored.rollout.calls) + 1 for scored in rollouts)
+        # In the native dialect, one turn can hold all of the calls.
+        self.turns_needed = fewest_turns if self._rules.dialect == "compact" else min(fewest_turns, 2)
+
+    def _check_right_beats_empty(
+        self, environment: Environment, right: Sequence[Scored], empty: Sequence[Scored]
+    ) -> None:
+        right_reward = math.fsum(scored.reward for scored in right) / len(right)
+        empty_reward = math.fsum(scored.reward for scored in empty) / len(empty)
+        if right_reward > empty_reward:
+            return
+        message = f"the right answer scores {right_reward:g} and an empty reply {empty_reward:g}"
+        message += "; check RUBRIC and its weights"
+        if not environment.has_solve:
+            message += ". If it needs particular calls, define solve(task)"
+        self._report("rubric_flat", message, (environment.rubric or [""])[0])
+
+    def _report(self, code: str, message: str, where: int | str | None = None) -> None:
+        """Add a problem at a line or a named function. A fault is reported once, however many rollouts meet it."""
+        line = self._lines.get(where) if isinstance(where, str) else where
+        for earlier in self.problems:
+            if (earlier.code, earlier.line) == (code, line) and (line or earlier.message == message):
+                return
+        self.problems.append(Problem(code=code, message=message, file=self._code_file, line=line))
+
+
+def _estimate_prompt_tokens(rules: Rules, prompt: str) -> int:
+    """Estimate the length of a rollout's first prompt without a tokenizer. The estimate is high for English."""
+    texts = [DIALECTS[rules.dialect].system(rules.system, rules.tools), prompt]
+    if rules.dialect == "native":
+        preamble = " ".join(["word"] * _NATIVE_TOOL_PREAMBLE_TOKENS)
+        texts += [preamble, json.dumps([tool.schema() for tool in rules.tools])]
+    elif rules.example:
+        texts += [rules.example.prompt, rules.example.answer]
+        for call in rules.example.calls:
+            texts += [json.dumps(call.arguments), call.result]
+    return sum(len(_TOKEN.findall(text)) + _TOKENS_A_MESSAGE for text in texts)

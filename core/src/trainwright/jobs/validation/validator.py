@@ -1,0 +1,135 @@
+"""Validates a whole workspace, and freezes it as a job if it has no problems."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from trainwright.errors import InfrastructureFault
+from trainwright.inputs.tables import suggestion
+from trainwright.inputs.text import normalize_line_ends
+from trainwright.jobs.environments import EnvironmentType
+from trainwright.jobs.job import JOB_FILE, Job
+from trainwright.jobs.problem import Problem, Verdict
+from trainwright.jobs.settings import JobSettings
+from trainwright.jobs.trainer import InnerTrainer
+from trainwright.jobs.validation.environment_checks import EnvironmentChecks
+from trainwright.jobs.validation.family_samples import sample_family
+from trainwright.jobs.validation.job_file import JobFile
+from trainwright.registry import Registry
+from trainwright.rollout.digest import digest
+from trainwright.rollout.environment import Environment, EnvironmentFault
+from trainwright.sandbox.host import Sandbox, SandboxUnavailable
+from trainwright.tasks.family import Family
+from trainwright.tasks.loading import family_of
+from trainwright.tasks.task import Task
+
+MAX_PROBLEMS = 40
+_CACHED_VERDICTS = 64
+
+
+@dataclass
+class Validator:
+    """Validates workspaces for one trainer, and remembers the latest workspaces that passed."""
+
+    registry: Registry
+    trainer: InnerTrainer
+    unsafe_no_sandbox: bool = False
+    _passed: dict[str, Verdict] = field(default_factory=dict)
+
+    async def validate(self, task: Task, files: Mapping[str, str]) -> Verdict:
+        """Return the job, or every problem. Raises InfrastructureFault if this machine has no sandbox."""
+        key = digest(task.model_dump(), dict(files))
+        if key in self._passed:
+            return self._passed[key]
+        family = family_of(task, self.registry)
+        environment_type = self.registry.get("environment", task.environment)()
+        with _requiring_sandbox():
+            verdict = await validate_files(files, family, task, self.trainer, environment_type, self.unsafe_no_sandbox)
+        if verdict.ok:  # A refusal is not remembered, because its cause may be a timeout on a busy machine.
+            self._passed[key] = verdict
+            if len(self._passed) > _CACHED_VERDICTS:
+                del self._passed[next(iter(self._passed))]
+        return verdict
+
+
+def check_sandbox(*, unsafe_no_sandbox: bool = False) -> tuple[str, ...]:
+    """Start an empty sandbox and return its layers. Raises InfrastructureFault if this machine cannot confine code."""
+    with _requiring_sandbox(), contextlib.closing(Sandbox({}, unsafe=unsafe_no_sandbox)) as sandbox:
+        return sandbox.layers
+
+
+async def validate_files(
+    files: Mapping[str, str],
+    family: Family,
+    task: Task,
+    trainer: InnerTrainer,
+    environment_type: EnvironmentType,
+    unsafe_no_sandbox: bool = False,
+) -> Verdict:
+    """Check a workspace's files, and report all of their problems at once."""
+    files = {name: normalize_line_ends(text.lstrip("\ufeff")) for name, text in files.items()} | dict(family.data())
+    problems = [
+        Problem(code="missing_file", message="the workspace needs this file", file=name)
+        for name in (environment_type.code_file, JOB_FILE)
+        if name not in files
+    ]
+    problems += environment_type.check_files(files)
+    job_file = JobFile(files.get(JOB_FILE, ""), task, trainer)
+    if JOB_FILE in files:
+        problems += job_file.problems
+    job = Job.freeze(files, job_file.settings)
+    if environment_type.code_file in files:
+        samples = await sample_family(family, task, task.model(job.settings.base_model))
+        checks = EnvironmentChecks(environment_type.code_file, samples, job.settings, task.limits)
+
+        def run_checks() -> list[Problem]:
+            return asyncio.run(_run_environment(job, job_file, environment_type, checks, unsafe_no_sandbox))
+
+        # The agent's code may hang for seconds, during which other episodes must go on.
+        problems += await asyncio.to_thread(run_checks)
+    return Verdict(problems=tuple(problems[:MAX_PROBLEMS])) if problems else Verdict(job=job)
+
+
+async def _run_environment(
+    job: Job, job_file: JobFile, environment_type: EnvironmentType, checks: EnvironmentChecks, unsafe_no_sandbox: bool
+) -> list[Problem]:
+    rubric_stages = {
+        prefix: job.settings.for_stage(stage) for prefix, stage in job_file.stages.items() if stage.uses_rubric
+    }
+    if not job_file.stages:  # job.toml is unreadable, so the environment is checked under the default settings.
+        rubric_stages = {"": job.settings}
+    environments: list[Environment] = []
+    with contextlib.suppress(EnvironmentFault), contextlib.ExitStack() as stack:
+        with checks.reporting_faults("import", "importing it failed"):
+            for _ in range(2):
+                environment = environment_type.open(job.files, unsafe_no_sandbox=unsafe_no_sandbox)
+                environments.append(stack.enter_context(contextlib.closing(environment)))
+        if len(environments) == 2:
+            await checks.run(environments[0], environments[1], list(rubric_stages.values()))
+    problems = checks.problems
+    rubric = environments[0].rubric if environments else None
+    for prefix, settings in rubric_stages.items():
+        problems += _mismatches(job_file, prefix, settings, rubric, checks.turns_needed)
+    return problems
+
+
+def _mismatches(
+    job_file: JobFile, prefix: str, settings: JobSettings, rubric: Sequence[str] | None, turns_needed: int
+) -> Iterator[Problem]:
+    """Yield the settings of one stage that do not fit the environment."""
+    for name in settings.rubric:
+        if rubric and name not in rubric:
+            message = f"is not in RUBRIC; {suggestion(name, rubric)}"
+            yield job_file.problem("unknown_key", f"{prefix}rubric.{name}", message)
+    if turns_needed > settings.max_turns:
+        message = f"{settings.max_turns} is too few: the rollouts of solve take {turns_needed} turns or more"
+        yield job_file.problem("cannot_learn", f"{prefix}max_turns", message)
+
+
+@contextlib.contextmanager
+def _requiring_sandbox() -> Iterator[None]:
+    try:
+        yield
+    except SandboxUnavailable as error:
+        raise InfrastructureFault(str(error)) from error

@@ -1,0 +1,127 @@
+"""The plain-Python environment: an environment.py that runs in the sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..rollout.environment import Environment, EnvironmentFault, RolloutState
+from ..rollout.loop import Rollout, Solution, ToolError
+from ..rollout.tools import MAX_TOOL_OUTPUT, Parameter, Tool, clip_text
+from .host import Sandbox, as_fault, protocol_violation
+
+
+class PythonEnvironment(Environment):
+    """Imports environment.py in a sandbox, and takes over closing that sandbox.
+
+    The methods wait for the sandbox without yielding to the event loop. A call usually takes under a millisecond, and
+    this keeps the rollouts of a step together, so that a trainer samples the same batches on every run.
+    """
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
+        self._rollout_numbers = itertools.count()
+        self.sandbox_layers = sandbox.layers
+        try:
+            self._read_description(sandbox.ask("load"))
+        except BaseException:
+            sandbox.close()
+            raise
+
+    def _read_description(self, found: Any) -> None:
+        with _reading_untrusted_reply():
+            self.problems = [as_fault(problem) for problem in found["problems"]]
+            self.tools = None if found["tools"] is None else [_read_tool(tool) for tool in found["tools"]]
+            self.rubric = None if found["rubric"] is None else [str(name) for name in found["rubric"]]
+            self.has_solve = bool(found["solve"])
+            tool_lines = {tool["name"]: tool["line"] for tool in found["tools"] or []}
+            lines = {**found["lines"], **(found["rubric"] or {}), **tool_lines}
+            self.lines = {str(name): line for name, line in lines.items() if type(line) is int}
+
+    async def make_task(self, seed: int, progress: float) -> dict[str, Any]:
+        item = self._sandbox.ask("make_task", seed=seed, progress=progress)
+        if not isinstance(item, dict):
+            fault = f"make_task must return a dict, not {type(item).__name__}"
+        elif not isinstance(item.get("prompt"), str) or not item["prompt"].strip():
+            fault = 'a task needs a "prompt" that is a non-empty string'
+        elif "answer" not in item and not self.has_solve:
+            fault = 'a task needs an "answer", unless solve(task) is defined'
+        elif not self.has_solve and not isinstance(item["answer"], str | int | float):
+            fault = 'a task\'s "answer" must be a string or a number, unless solve(task) is defined'
+        elif not _is_encodable(item):
+            fault = "a task holds text that is not valid Unicode"
+        else:
+            return item
+        raise EnvironmentFault("task_malformed", fault, self.lines.get("make_task"))
+
+    async def start_rollout(self, item: Mapping[str, Any]) -> RolloutState:
+        number = next(self._rollout_numbers)
+        self._sandbox.ask("begin", rollout=number, task=item)
+        return _SandboxedRollout(self._sandbox, number, self.rubric or ())
+
+    async def solve(self, item: Mapping[str, Any]) -> Solution:
+        solution = self._sandbox.ask("solve", task=item)
+        match solution:
+            case [list(calls), str() | int() | float() | None as answer]:
+                if _is_encodable(solution) and all(map(_is_call, calls)):
+                    return [(name, arguments) for name, arguments in calls], None if answer is None else str(answer)
+        message = 'solve must return ([("tool name", {"argument": value}), ...], answer)'
+        raise EnvironmentFault("solve", message, self.lines.get("solve"))
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+
+class _SandboxedRollout(RolloutState):
+    """A rollout whose copy of the item is kept in the sandbox under a number."""
+
+    def __init__(self, sandbox: Sandbox, number: int, rubric: Sequence[str]) -> None:
+        self._sandbox = sandbox
+        self._number = number
+        self._rubric = rubric
+
+    async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
+        reply = self._sandbox.ask("call", rollout=self._number, name=name, arguments=arguments)
+        with _reading_untrusted_reply():
+            if "error" in reply:
+                self.raised = (*self.raised, as_fault(reply["raised"]))
+                raise ToolError(str(reply["error"]))
+            # The guest has cut the result already. The margin leaves room for its note about the cut.
+            return clip_text(str(reply["result"]), MAX_TOOL_OUTPUT + 100)
+
+    async def score(self, rollout: Rollout) -> Mapping[str, float]:
+        reply = self._sandbox.ask("score", rollout=self._number, record=rollout.as_json())
+        with _reading_untrusted_reply():
+            return {name: float(reply[name]) for name in self._rubric}
+
+    async def discard(self) -> None:
+        self._sandbox.ask("forget", rollout=self._number)
+
+
+@contextlib.contextmanager
+def _reading_untrusted_reply() -> Iterator[None]:
+    """The agent's code shares the guest's process and can forge a reply, so a reply may have any shape."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, OverflowError):
+        raise protocol_violation() from None
+
+
+def _read_tool(found: Mapping[str, Any]) -> Tool:
+    parameters = tuple(Parameter(str(p["name"]), str(p["type"]), bool(p["required"])) for p in found["parameters"])
+    return Tool(str(found["name"]), "", parameters)
+
+
+def _is_call(value: object) -> bool:
+    return isinstance(value, list) and [type(part) for part in value] == [str, dict]
+
+
+def _is_encodable(value: object) -> bool:
+    try:
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return False
+    return True

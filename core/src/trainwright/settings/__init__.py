@@ -1,1 +1,0 @@
-"""The settings, and the places that they come from."""

@@ -1,0 +1,112 @@
+"""Builds a task from `family[:level]`, a task file or a data file."""
+
+from pathlib import Path
+from typing import Any
+
+from trainwright import defaults
+from trainwright.config.schema import DATA_FILE_SUFFIXES, TASK_FILE_SUFFIXES, Settings
+from trainwright.errors import ConfigError
+from trainwright.inputs.tables import Table, suggestion, validate
+from trainwright.inputs.text import read_table
+from trainwright.registry import Registry
+from trainwright.tasks import models
+from trainwright.tasks.family import Family
+from trainwright.tasks.task import Task
+
+
+class _TaskFile(Table):
+    """The keys that a task file may have. The family's level supplies those that are left out."""
+
+    family: str
+    level: str | None = None
+    description: str | None = None
+    models: list[Any] | None = None
+    limits: dict[str, Any] = {}
+    eval_items: int | None = None
+    options: dict[str, Any] = {}
+    max_jobs: int | None = None
+    compute_tokens: int | None = None
+    label: str | None = None
+    methods: tuple[str, ...] | None = None
+    environment: str | None = None
+
+
+def load_task(spec: str, registry: Registry, base_model: str | None = None) -> Task:
+    """Return the task that `spec` names. With `base_model`, the task allows only that model. Raises ConfigError."""
+    written, folder = _read_spec(spec)
+    if base_model:
+        written = written.model_copy(update={"models": [models.locate(base_model, Path())]})
+    try:
+        family = registry.get("task_family", written.family)
+        if written.environment is not None:
+            registry.get("environment", written.environment)
+    except ConfigError as error:
+        raise ConfigError(f"{spec}: {error}") from None
+    validate(family.Config, written.options, lambda _: spec, ("options",))
+    try:
+        completed = _TaskFile(**family.settle(written.model_dump(exclude_none=True), folder))
+        table = _with_level_defaults(completed, family, folder)
+    except ConfigError as error:
+        names_the_file = str(error).startswith(f"{Path(spec).expanduser().resolve()}:")
+        raise ConfigError(str(error) if names_the_file else f"{spec}: {error}") from None
+    task = validate(Task, table, lambda _: spec)
+    if len({model.name for model in task.models}) < len(task.models):
+        raise ConfigError(f"{spec}: models: a model is listed twice")
+    return task
+
+
+def load_outer_tasks(settings: Settings, registry: Registry) -> tuple[tuple[Task, ...], tuple[Task, ...]]:
+    """Return the tasks that a run trains on, and the held-out tasks that it only scores."""
+
+    def load(spec: str) -> Task:
+        return load_task(spec, registry, settings.base_model).shortened(settings.outer.max_job_steps)
+
+    tasks = tuple(map(load, settings.outer.tasks or [settings.task]))
+    held_out = tuple(map(load, settings.outer.held_out))
+    key = ("outer", "tasks") if settings.outer.tasks else ("task",)
+    for task in tasks:
+        if registry.get("task_family", task.family).held_out or task.name in [other.name for other in held_out]:
+            where = f"{settings.source(key)}: {'.'.join(key)}"
+            raise ConfigError(f"{where}: {task.name} is held out, so no agent may be trained on it. Use outer.held_out")
+    return tasks, held_out
+
+
+def family_of(task: Task, registry: Registry) -> Family:
+    """Create the task's family, configured with the task's options."""
+    family_class = registry.get("task_family", task.family)
+    family: Family = family_class(family_class.Config(**task.options))
+    return family
+
+
+def _read_spec(spec: str) -> tuple[_TaskFile, Path]:
+    """Return the keys that `spec` gives, and the folder that their relative paths start from."""
+    path = Path(spec).expanduser()
+    if path.suffix.lower() in TASK_FILE_SUFFIXES:
+        return validate(_TaskFile, read_table(path), lambda _: spec), path.parent
+    if path.suffix.lower() in DATA_FILE_SUFFIXES:
+        return _TaskFile(family=defaults.DATA_FILE_FAMILY, options={"file": spec}), Path()
+    name, _, level = spec.partition(":")
+    return _TaskFile(family=name, level=level or None), Path()
+
+
+def _with_level_defaults(written: _TaskFile, family: type[Family], folder: Path) -> dict[str, Any]:
+    name = written.level or next(iter(family.levels))
+    if name not in family.levels:
+        raise ConfigError(f"unknown level {name!r}; {suggestion(name, family.levels)}")
+    level = family.levels[name].model_dump()
+    table = level | written.model_dump(exclude_none=True) | {"level": name}
+    table["limits"] = level["limits"] | written.limits
+    table["models"] = [_complete_model(entry, family, folder) for entry in table["models"]]
+    return table
+
+
+def _complete_model(entry: Any, family: type[Family], folder: Path) -> Any:
+    """Resolve a model's folder and find its dialect. An invalid entry is left for validation to report."""
+    if isinstance(entry, str):
+        entry = {"name": entry}
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
+        return entry
+    name = models.locate(entry["name"], folder)
+    known_dialects = {model.name: model.dialect for level in family.levels.values() for model in level.models}
+    dialect = entry.get("dialect") or known_dialects.get(name) or models.describe(name, entry.get("revision")).dialect
+    return {**entry, "name": name, "dialect": dialect}

@@ -1,0 +1,51 @@
+"""A warm pool of rented GPU machines, for any cloud. These names are public; docs/providers.md explains them."""
+
+from trainwright import Register, hookimpl
+from trainwright_fleet import commands
+from trainwright_fleet.backend import (
+    BadHost,
+    Clock,
+    Machine,
+    NoStock,
+    Offer,
+    Pod,
+    PodBackend,
+    Refused,
+    Throttled,
+)
+from trainwright_fleet.config import FleetConfig, Rung
+from trainwright_fleet.kit import Kit, pack_kit, unpack_outputs
+from trainwright_fleet.ladders import CheapestPerJob, Ordered
+from trainwright_fleet.provider import Fleet
+from trainwright_fleet.ssh import SshAccess
+
+__all__ = [
+    "BadHost",
+    "Clock",
+    "Fleet",
+    "FleetConfig",
+    "Kit",
+    "Machine",
+    "NoStock",
+    "Offer",
+    "Pod",
+    "PodBackend",
+    "Refused",
+    "Rung",
+    "SshAccess",
+    "Throttled",
+    "pack_kit",
+    "unpack_outputs",
+]
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    register(commands.pods)
+    register(commands.benchmark)
+
+
+@hookimpl
+def register_ladders(register: Register) -> None:
+    register(Ordered)
+    register(CheapestPerJob)
