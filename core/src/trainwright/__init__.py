@@ -17,7 +17,7 @@ from trainwright.config.schema import (
 )
 from trainwright.disk import new_folder, write_atomically
 from trainwright.engine import Engine
-from trainwright.episodes.agent import Agent
+from trainwright.episodes.agent import Agent, profile_of
 from trainwright.episodes.reward import Reward, RewardTerm
 from trainwright.episodes.session import EpisodeSession
 from trainwright.errors import ConfigError, InfrastructureFault, JobFault, OverBudget, TrainwrightError
@@ -64,7 +64,7 @@ from trainwright.store.queue import QueuedJob
 from trainwright.store.timings import Timings
 from trainwright.stored import Stored
 from trainwright.tasks.family import Family, Item, Level, Split
-from trainwright.tasks.models import download_model
+from trainwright.tasks.models import current_revision, download_model
 from trainwright.tasks.task import Limits, Model, Task
 from trainwright.tasks.world import WorldFamily, four_levels
 from trainwright.transcript import Transcript
@@ -172,6 +172,7 @@ __all__ = [
     "charge",
     "check_budget",
     "check_sandbox",
+    "current_revision",
     "derive_seed",
     "digest",
     "download_model",
@@ -184,6 +185,7 @@ __all__ = [
     "paired_interval",
     "parse_call",
     "parse_json_lines",
+    "profile_of",
     "read_json_lines",
     "redact",
     "run_bundle",

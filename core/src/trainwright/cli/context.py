@@ -7,11 +7,12 @@ import json
 import logging
 import os
 import signal
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from trainwright.archive import Archive
 from trainwright.cli.progress import ProgressLines
 from trainwright.cli.terminal import inert, print_note
 from trainwright.config.layers import Assignment, merge_layers, read_layers
@@ -19,6 +20,7 @@ from trainwright.config.schema import Settings
 from trainwright.engine import Engine
 from trainwright.inputs.tables import flatten
 from trainwright.log import LOGGER
+from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.registry import Registry
 from trainwright.store.home import DATABASE, Home
 
@@ -47,8 +49,22 @@ class CommandContext:
     def registry(self) -> Registry:
         return Registry()
 
-    def settings(self, beneath: Sequence[Assignment] = ()) -> Settings:
+    def settings(self, *, run: str | None = None, defaults: Mapping[str, Any] | None = None) -> Settings:
+        """Return the settings that the files, the environment and the flags give.
+
+        Keys that these leave out come from `defaults`, by dotted key, and then from the stored settings of `run`.
+        """
+        beneath: list[Assignment] = []
+        if run:
+            with Archive(self.settings().home) as archive:
+                beneath += [(key, value, run) for key, value in flatten(archive.run(run)["settings"])]
+        beneath += [(tuple(key.split(".")), value, "default") for key, value in (defaults or {}).items()]
         return merge_layers([beneath, *read_layers(self.config, self.overrides), self.flags])
+
+    def find_checkpoint(self, name: str) -> Checkpoint | None:
+        """Return the checkpoint of this name, or None if there is no home. Raises TrainwrightError if none matches."""
+        with self.existing_home() as home:
+            return find_checkpoint(home.runs, name) if home else None
 
     @contextlib.contextmanager
     def existing_home(self) -> Iterator[Home | None]:
@@ -57,7 +73,7 @@ class CommandContext:
         with contextlib.closing(Home(path)) if (path / DATABASE).exists() else contextlib.nullcontext() as home:
             yield home
 
-    def drive(
+    def run(
         self, work: Callable[[Engine], Awaitable[_T]], settings: Settings | None = None, *, many: bool = False
     ) -> _T:
         """Run work on an engine. A signal cancels it, which stops its jobs."""
@@ -94,11 +110,6 @@ class CommandContext:
     def emit(self, value: Any, text: str) -> None:
         """Print a command's one result."""
         print(json.dumps(value, indent=2) if self.as_json else inert(text), file=self.output, flush=True)
-
-
-def settings_of(home: Home, run: str) -> list[Assignment]:
-    """A run's own settings, to go beneath those that are given now."""
-    return [(key, value, run) for key, value in flatten(home.runs.settings(run))]
 
 
 class _LogLines(logging.Handler):

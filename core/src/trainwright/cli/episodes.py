@@ -34,7 +34,7 @@ def run(call: CommandContext, resume: str | None) -> int:
         task, seed = engine.task(), engine.settings.seed
         return await engine.run_episode(task, engine.policy(task, seed), seed)
 
-    episode = call.drive(work)
+    episode = call.run(work)
     call.emit(episode.summary(), episode_report(episode))
     return int(episode.reward is None)
 
@@ -51,7 +51,7 @@ def init(call: CommandContext, folder: Path, starter: bool) -> None:
     async def work(engine: Engine) -> None:
         engine.init(engine.task(), folder, starter=starter)
 
-    call.drive(work)
+    call.run(work)
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. Start with {folder / INSTRUCTIONS}.")
 
 
@@ -62,7 +62,7 @@ def init(call: CommandContext, folder: Path, starter: bool) -> None:
 @click.pass_obj
 def validate(call: CommandContext, folder: Path) -> int:
     """Probe a workspace, and list its problems."""
-    verdict = call.drive(lambda engine: engine.validate(engine.task(), folder))
+    verdict = call.run(lambda engine: engine.validate(engine.task(), folder))
     problems = [problem.model_dump() for problem in verdict.problems]
     text = "\n".join(f"{problem} [{problem.code}]" for problem in verdict.problems)
     call.emit({"ok": verdict.ok, "problems": problems}, text or "The workspace is valid.")
@@ -78,6 +78,6 @@ def validate(call: CommandContext, folder: Path) -> int:
 @click.pass_obj
 def submit(call: CommandContext, folder: Path) -> int:
     """Train and score a workspace."""
-    episode = call.drive(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed))
+    episode = call.run(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed))
     call.emit(episode.summary(), episode_report(episode))
     return int(episode.reward is None or not episode.passed)

@@ -26,7 +26,7 @@ def export_job(call: CommandContext, id: str, folder: Path) -> None:
     async def work(engine: Engine) -> None:
         engine.export_job(id, folder)
 
-    call.drive(work)
+    call.run(work)
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. {folder / 'README.md'} says how to run it.")
 
 
@@ -40,5 +40,5 @@ def export_agent(call: CommandContext, checkpoint: str, folder: Path) -> None:
 
     CHECKPOINT is RUN:STEP, or RUN or "latest" for a run's last step.
     """
-    call.drive(lambda engine: engine.export_agent(engine.checkpoint(checkpoint), folder))
+    call.run(lambda engine: engine.export_agent(engine.checkpoint(checkpoint), folder))
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. {folder / 'README.md'} says how to serve it.")

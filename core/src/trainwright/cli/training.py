@@ -2,7 +2,7 @@
 
 import click
 
-from trainwright.cli.context import CommandContext, settings_of
+from trainwright.cli.context import CommandContext
 from trainwright.cli.options import provider_option, seed_option, setting_option, shared_options, task_options
 from trainwright.cli.reports import estimate_report, run_report
 from trainwright.cli.terminal import format_number, format_table
@@ -32,18 +32,16 @@ def train(call: CommandContext, resume: str | None, smoke: bool, dry_run: bool) 
     call.flags += [(("outer", "tasks"), [value], flag) for key, value, flag in call.flags if key == ("task",)]
     if smoke and dry_run:
         raise click.UsageError("--smoke and --dry-run do not go together")
-    stored = []
     if resume:
         with call.existing_home() as home:
             if home is None:
                 raise TrainwrightError("this home has no run to resume")
             resume = home.runs.find(resume)
-            stored = settings_of(home, resume)
     if dry_run:
-        expected = call.drive(lambda engine: engine.estimate(resume), call.settings(stored))
+        expected = call.run(lambda engine: engine.estimate(resume), call.settings(run=resume))
         call.emit(expected, estimate_report(expected))
         return
-    summary = call.drive(lambda engine: engine.train(resume, smoke=smoke), call.settings(stored), many=True)
+    summary = call.run(lambda engine: engine.train(resume, smoke=smoke), call.settings(run=resume), many=True)
     call.emit(summary, run_report(summary))
 
 
@@ -63,7 +61,7 @@ def baselines(call: CommandContext) -> None:
         tasks = [engine.task(spec) for spec in _tasks(engine.settings)]
         return [baseline for task in tasks for baseline in await engine.baselines(task)]
 
-    found = call.drive(work)
+    found = call.run(work)
     listing = [
         {
             "task": baseline.task,
@@ -109,5 +107,5 @@ def setup(call: CommandContext) -> None:
 @click.pass_obj
 def worker(call: CommandContext, max_pods: int | None, once: bool) -> None:
     """Run the queue's jobs."""
-    finished = call.drive(lambda engine: engine.work(once=once, capacity=max_pods))
+    finished = call.run(lambda engine: engine.work(once=once, capacity=max_pods))
     call.emit({"finished": finished}, f"The queue is empty. Jobs finished: {finished}.")

@@ -1,5 +1,6 @@
 """A task: one level of a family, with the models and limits that apply to it."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 import tomlkit
@@ -18,6 +19,11 @@ class Model(Table):
     name: str = Field(min_length=1)
     dialect: Literal["native", "compact"]
     revision: str | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        """Whether the model is a local folder, and not a Hugging Face id."""
+        return Path(self.name).is_absolute()
 
 
 class Limits(Table):

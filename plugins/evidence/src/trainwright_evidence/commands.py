@@ -5,18 +5,15 @@ from typing import Any, TypeVar
 
 import click
 
-from trainwright.cli.context import CommandContext, settings_of
+from trainwright.cli.context import CommandContext
 from trainwright.cli.options import provider_option, seed_option, setting_option, shared_options, task_options
-from trainwright.config.layers import Assignment
 from trainwright.config.schema import Settings
 from trainwright.engine import Engine
-from trainwright.outer.checkpoints import find_checkpoint
 from trainwright.tasks.task import Task
 from trainwright_evidence import agents, control_jobs, reports, rescoring, variance
 from trainwright_evidence.players import is_registered
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_ON_THE_TEST_SPLIT: Assignment = (("eval", "split"), "test", "default")
 
 
 def _trial_options(command: _Command) -> _Command:
@@ -47,7 +44,7 @@ def evaluate(call: CommandContext, /, checkpoint: str, tasks: Sequence[str], **t
 
     CHECKPOINT is RUN:STEP, RUN or "latest" for a run's last step, or an agent such as search or openai:MODEL.
     """
-    found = call.drive(
+    found = call.run(
         lambda engine: agents.evaluate(engine, checkpoint, _tasks(engine, tasks), **trials),
         _settings(call, checkpoint),
         many=True,
@@ -65,7 +62,7 @@ def compare(call: CommandContext, /, first: str, second: str, tasks: Sequence[st
 
     Each is an agent, a checkpoint or a run, as for `evaluate`.
     """
-    found = call.drive(
+    found = call.run(
         lambda engine: agents.compare(engine, first, second, _tasks(engine, tasks), **trials),
         _settings(call, second, first),
         many=True,
@@ -81,7 +78,7 @@ def compare(call: CommandContext, /, first: str, second: str, tasks: Sequence[st
 @click.pass_obj
 def controls(call: CommandContext) -> int:
     """Run jobs that should not teach beside a task's reference job."""
-    found = call.drive(lambda engine: control_jobs.controls(engine, _one_task(engine)), _settings(call), many=True)
+    found = call.run(lambda engine: control_jobs.controls(engine, _one_task(engine)), _settings(call), many=True)
     call.emit(found, reports.controls(found))
     return int(any(job["status"] == "infra_failed" for job in found["jobs"]))
 
@@ -97,7 +94,7 @@ def controls(call: CommandContext) -> int:
 @click.pass_obj
 def noise(call: CommandContext, agent: str, jobs: int, seeds: int) -> None:
     """Split the reward's variance into job, training seed and eval sampling."""
-    found = call.drive(
+    found = call.run(
         lambda engine: variance.noise(engine, _one_task(engine), agent, jobs=jobs, seeds=seeds),
         _settings(call, agent),
         many=True,
@@ -115,16 +112,15 @@ def rescore(call: CommandContext, run: str) -> None:
     async def work(engine: Engine) -> dict[str, Any]:
         return rescoring.rescore(engine, run)
 
-    found = call.drive(work)
+    found = call.run(work)
     call.emit(found, reports.rescoring(found))
 
 
 def _settings(call: CommandContext, *agents: str) -> Settings:
     """Beneath what is given lie the settings of the first checkpoint's run, so it is scored as it was trained."""
     trained = [agent for agent in agents if not is_registered(agent, call.registry)]
-    with call.existing_home() as home:
-        stored = settings_of(home, find_checkpoint(home.runs, trained[0]).run) if home and trained else []
-    return call.settings([*stored, _ON_THE_TEST_SPLIT])
+    checkpoint = call.find_checkpoint(trained[0]) if trained else None
+    return call.settings(run=checkpoint.run if checkpoint else None, defaults={"eval.split": "test"})
 
 
 def _tasks(engine: Engine, specs: Sequence[str]) -> list[Task]:

@@ -32,7 +32,7 @@ def improve(call: CommandContext, budget: float | None, max_jobs: int | None) ->
     """Experiment on a task, and keep the best model."""
     if budget is not None and not math.isfinite(budget):
         raise click.UsageError("--budget takes a number of dollars")
-    found = call.drive(lambda engine: improving.improve(engine, engine.task(), budget_usd=budget, max_jobs=max_jobs))
+    found = call.run(lambda engine: improving.improve(engine, engine.task(), budget_usd=budget, max_jobs=max_jobs))
     call.emit(found, _report(found))
 
 
@@ -75,7 +75,7 @@ def predict(call: CommandContext, folder: Path, questions: Sequence[str], file: 
             raise click.UsageError("give questions, --file, or lines on standard input")
         questions = [line.strip() for line in sys.stdin if line.strip()]
     with contextlib.redirect_stdout(sys.stderr):  # An evaluator prints what belongs in a job's log.
-        found = call.drive(lambda engine: exported.predict(engine, folder, file or questions))
+        found = call.run(lambda engine: exported.predict(engine, folder, file or questions))
     call.emit(found, "\n".join(" ".join((answer["answer"] or "").split()) for answer in found["answers"]))
     if found["score"] is not None:
         print_note(
@@ -95,6 +95,6 @@ def export_model(call: CommandContext, id: str, folder: Path, merged: bool) -> N
     async def work(engine: Engine) -> None:
         exported.export_model(engine, id, folder, merged=merged)
 
-    call.drive(work)
+    call.run(work)
     hint = f'trainwright predict {shlex.quote(str(folder))} "Your question"'
     call.emit({"path": str(folder.resolve())}, f"Wrote {folder}. Try: {hint}")

@@ -29,7 +29,7 @@ def down(call: CommandContext) -> int:
 
 def _show_pods(call: CommandContext, *, down: bool) -> int:
     has_home = Home.exists(call.settings().home)
-    found = call.drive(lambda engine: engine.pods(down=down)) if has_home else []
+    found = call.run(lambda engine: engine.pods(down=down)) if has_home else []
     rows = [
         (
             p["provider"],
@@ -55,7 +55,7 @@ def _show_pods(call: CommandContext, *, down: bool) -> int:
 @click.pass_obj
 def benchmark(call: CommandContext) -> int:
     """Time a task's reference job on each rung and base model. It rents pods."""
-    measures = call.drive(matrix.benchmark, many=True)
+    measures = call.run(matrix.benchmark, many=True)
     ladder, simulated = (
         matrix.best_ladder(measures),
         call.registry.get("provider", call.settings().provider.type).simulated,
