@@ -1,4 +1,7 @@
+"""The fixtures and settings that the tests of every package share."""
+
 import os
+import socket
 from unittest import mock
 
 import hypothesis
@@ -7,6 +10,9 @@ import pytest
 from chat_server import ChatServer
 from lab import Lab
 from stand_in_installation import StandInInstallation
+
+PRIVATE_VARIABLE_PREFIXES = ("TRAINWRIGHT_", "OPENAI_", "OPENROUTER_", "RUNPOD_", "RAY_", "TINKER_", "WANDB_")
+SLOWEST_FILES = ("test_packaging.py", "test_real_server.py")
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 if "PYTEST_XDIST_WORKER" in os.environ:  # Torch's threads slow each other down badly when cores are shared.
@@ -23,28 +29,33 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that neither is left to run alone at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_packaging.py", "test_real_server.py"))
+    """Run the slowest files first, so that a parallel run does not end with one of them running alone."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
+
+
+@pytest.fixture(scope="session")
+def unreachable_url():
+    """Reserve a loopback port without listening on it, and return a URL that therefore reaches no server."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    """Each test works in its own folder, and sees no settings or keys of whoever runs it."""
-    path = tmp_path / "my café"
+def folder(tmp_path, monkeypatch, unreachable_url):
+    """Run each test in a folder of its own, without the settings and API keys of the person who runs it."""
+    path = tmp_path / "my café"  # The space and the accent reveal mistakes in quoting and encoding.
     path.mkdir()
     monkeypatch.chdir(path)
-    own = {
-        k: v
-        for k, v in os.environ.items()
-        if not k.startswith(("TRAINWRIGHT_", "OPENAI_", "OPENROUTER_", "RUNPOD_", "RAY_", "TINKER_", "WANDB_"))
-    }
-    own |= {"TINKER_TELEMETRY": "0", "TINKER_BASE_URL": "http://127.0.0.1:9"}
-    with mock.patch.dict(os.environ, own, clear=True):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(PRIVATE_VARIABLE_PREFIXES)}
+    variables |= {"TINKER_TELEMETRY": "0", "TINKER_BASE_URL": unreachable_url}  # No test may reach hosted Tinker.
+    with mock.patch.dict(os.environ, variables, clear=True):
         yield path
 
 
 @pytest.fixture
 def lab(folder, monkeypatch, capsys):
+    """Set up the test's folder as a project that uses the stand-in trainer and evaluator."""
     lab = Lab(folder, monkeypatch, capsys)
     yield lab
     lab.close()
@@ -65,13 +76,15 @@ def server():
 
 @pytest.fixture(scope="session")
 def toy(tmp_path_factory):
-    from toy_models import make_toy
+    """Build a tiny model for the real inner trainer and evaluator."""
+    from toy_models import make_toy  # This imports torch, which most tests do not need.
 
     return make_toy(tmp_path_factory.mktemp("toy"))
 
 
 @pytest.fixture(scope="session")
 def toy_agent(tmp_path_factory):
+    """Build a tiny model that can act as the agent."""
     from toy_agent import make_agent
 
     return make_agent(tmp_path_factory.mktemp("agent"))

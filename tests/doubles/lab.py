@@ -1,4 +1,4 @@
-"""A working folder with the stand-ins installed, driven through the library or the command line."""
+"""A project folder with the stand-in plugins installed, which a test uses through the library or the command line."""
 
 import json
 import os
@@ -25,10 +25,12 @@ TASK = """family = "calc_chain"
 eval_items = 64
 models = [{ name = "weak", dialect = "compact" }]
 """
+MODEL_SKILLS = {"weak": 20, "strong": 45}
+"""The percentage of items that each untrained stand-in model solves."""
 
 
 def install(site, distribution, module):
-    """Make a module a plugin, as pip would."""
+    """Write the metadata that pip would write into the folder `site`, so that a module is found as a plugin."""
     info = site / f"{distribution.replace('-', '_')}-1.0.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {distribution}\nVersion: 1.0\n")
@@ -36,6 +38,7 @@ def install(site, distribution, module):
 
 
 def wait_until(condition, seconds=120):
+    """Call `condition` until it returns a true value, and return that value. The test fails if time runs out."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
@@ -43,18 +46,37 @@ def wait_until(condition, seconds=120):
     return value
 
 
-def _heed_hangups():
-    """Under nohup, a child would inherit the tests' deafness to SIGHUP."""
+def alive(process):
+    """Return whether a psutil process exists and is not a zombie."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _restore_sighup():
+    """Let a child process react to SIGHUP. If the tests run under nohup, the child would otherwise ignore it."""
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 class Lab:
+    """A folder with a config, a task and two stand-in models.
+
+    The stand-in trainer and evaluator run in other processes, so a test controls them through files in `signals`.
+    They stop at four stages: "prepare", "train", "evaluate" and "baseline". See `stand_ins.reach_stage`.
+    """
+
     def __init__(self, folder, monkeypatch, capsys):
-        self.folder, self.home, self.signals, self.site = folder, folder / "runs", folder / "signals", folder / "site"
-        self._capsys, self._started = capsys, []
+        self.folder = folder
+        self.home = folder / "runs"
+        self.signals = folder / "signals"
+        self.site = folder / "site"
+        self._capsys = capsys
+        self._processes = []
+
         self.signals.mkdir()
         install(self.site, "stand-ins", "stand_ins")
-        for name, skill in (("weak", 20), ("strong", 45)):
+        for name, skill in MODEL_SKILLS.items():
             (folder / name).mkdir()
             (folder / name / "config.json").write_text(json.dumps({"skill": skill}))
         (folder / "trainwright.toml").write_text(CONFIG)
@@ -64,57 +86,68 @@ class Lab:
         monkeypatch.setenv("STAND_IN_SIGNALS", str(self.signals))
 
     def allow(self, **keys):
-        """Set top-level keys of the task."""
+        """Add top-level keys, such as `max_jobs`, to the task file."""
         path = self.folder / "task.toml"
-        path.write_text("".join(f"{key} = {value}\n" for key, value in keys.items()) + path.read_text())
+        new_lines = "".join(f"{key} = {value}\n" for key, value in keys.items())
+        path.write_text(new_lines + path.read_text())
 
     def engine(self, *overrides, **options):
+        """Return an engine for this folder. Each override has the form "key=value"."""
         return tw.Engine(tw.load_settings(overrides=overrides), **options)
 
     async def episode(self, policy, *overrides, seed=0):
+        """Run one episode in a new engine, and return its record."""
         async with self.engine(*overrides) as engine:
             return await engine.run_episode(engine.task(), policy, seed)
 
     def cli(self, *arguments):
-        """The exit code, standard output and standard error."""
+        """Run a command in this process, and return its exit code, standard output and standard error."""
         self._capsys.readouterr()
-        return execute([str(argument) for argument in arguments]), *self._capsys.readouterr()
+        exit_code = execute([str(argument) for argument in arguments])
+        out, err = self._capsys.readouterr()
+        return exit_code, out, err
 
     def json(self, *arguments, code=0):
-        found, out, err = self.cli(*arguments, "--json")
-        assert found == code, err
+        """Run a command with --json, check that it exits with `code`, and return its parsed output."""
+        exit_code, out, err = self.cli(*arguments, "--json")
+        assert exit_code == code, err
         return json.loads(out)
 
     def spawn(self, *arguments):
-        command = [sys.executable, "-m", "trainwright", *arguments, "--json"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        self._started.append(subprocess.Popen(command, **pipes, start_new_session=True, preexec_fn=_heed_hangups))
-        return self._started[-1]
+        """Start a command with --json in a process group of its own, and return its process."""
+        process = subprocess.Popen(
+            [sys.executable, "-m", "trainwright", *arguments, "--json"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=_restore_sighup,
+        )
+        self._processes.append(process)
+        return process
 
     def arrivals(self, stage):
-        """The process ids that have reached a stage."""
+        """Return a process id for each time that a stage was reached."""
         path = self.signals / f"{stage}.count"
-        return [int(pid) for pid in path.read_text().split()] if path.exists() else []
+        if not path.exists():
+            return []
+        return [int(pid) for pid in path.read_text().split()]
 
     def hold(self, stage):
+        """Make every process that reaches a stage wait there until `release` is called."""
         (self.signals / f"{stage}.hold").touch()
 
     def release(self, stage):
         (self.signals / f"{stage}.hold").unlink(missing_ok=True)
 
     def fail(self, stage, *faults):
+        """Make the next arrivals at a stage fail, one for each fault. `stand_ins.cause_fault` lists the faults."""
         (self.signals / f"{stage}.faults").write_text(" ".join(faults))
 
     def close(self):
+        """Release every stage, and kill the processes that `spawn` started."""
         for hold in self.signals.glob("*.hold"):
             hold.unlink()
-        for process in self._started:
+        for process in self._processes:
             process.kill()
             process.communicate()
-
-
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

@@ -1,6 +1,7 @@
-"""A trainer and an evaluator without torch, so that the engine's real processes can be tested in a second.
+"""Stand-in plugins that need no torch, so that a test can run the engine's real processes in about a second.
 
-The "model" solves a fixed share of calc_chain's items: its skill. Training adds `steps` points to it.
+A stand-in "model" is only a number, its skill, which is the percentage of calc_chain's items that it solves. Each step
+of training adds to the skill. This module also has `Script`, an agent whose turns the test writes.
 """
 
 import asyncio
@@ -15,78 +16,116 @@ from pathlib import Path
 
 import trainwright as tw
 
+SKILL_PER_STEP = 4
+DEFAULT_SKILL = 20
 
-class Guesser:
+
+class StandInModel:
+    """A policy that makes one call and then answers. Its answer is right for `skill` percent of all prompts."""
+
     def __init__(self, skill):
         self.skill = skill
 
     async def act(self, messages, tools):
-        prompt = next((m["content"] for m in reversed(messages) if m["content"].startswith("Start")), "0")
-        value, *_ = map(int, re.findall(r"\d+", prompt))
-        for word, operand in re.findall(r"(Add|Subtract|Multiply) \D*(\d+)", prompt):
-            value = {"Add": value + int(operand), "Subtract": value - int(operand)}.get(word, value * int(operand))
+        prompts = [message["content"] for message in messages if message["content"].startswith("Start")]
+        prompt = prompts[-1] if prompts else "0"  # An earlier prompt belongs to the worked example.
+        value = work_out(prompt)
         if messages[-1]["content"] == prompt:
             return tw.Turn(f"calc({value})")
-        return tw.Turn(f"answer({value if zlib.crc32(prompt.encode()) % 100 < self.skill else -1})")
+        is_right = zlib.crc32(prompt.encode()) % 100 < self.skill
+        return tw.Turn(f"answer({value if is_right else -1})")
+
+
+def work_out(prompt):
+    """Return the right answer to a calc_chain prompt."""
+    value = int(re.findall(r"\d+", prompt)[0])
+    for operation, operand in re.findall(r"(Add|Subtract|Multiply) \D*(\d+)", prompt):
+        if operation == "Add":
+            value += int(operand)
+        elif operation == "Subtract":
+            value -= int(operand)
+        else:
+            value *= int(operand)
+    return value
 
 
 def base_skill(model):
+    """Return the skill in a local model's config.json, or the default skill for a model that has a Hub name."""
     config = Path(model.name) / "config.json"
-    return json.loads(config.read_text())["skill"] if config.is_absolute() else 20
+    if not config.is_absolute():
+        return DEFAULT_SKILL
+    return json.loads(config.read_text())["skill"]
 
 
-def count_and_wait(stage):
-    """Each arrival leaves a line in `<stage>.count`, and waits while `<stage>.hold` exists."""
+def reach_stage(stage):
+    """Tell the test that this process has reached a stage, and then wait or fail if the test has asked for that.
+
+    This adds the process id to `<stage>.count`, waits while `<stage>.hold` exists, and uses up the first fault that
+    `<stage>.faults` lists. `Lab` reads and writes those files.
+    """
     signals = Path(os.environ["STAND_IN_SIGNALS"])
     with (signals / f"{stage}.count").open("a") as file:
         file.write(f"{os.getpid()}\n")
     while (signals / f"{stage}.hold").exists():
         time.sleep(0.02)
-    script = signals / f"{stage}.faults"
-    faults = script.read_text().split() if script.exists() else []
-    script.write_text(" ".join(faults[1:]))
-    match faults[:1]:
-        case ["kill"]:
+    faults_file = signals / f"{stage}.faults"
+    faults = faults_file.read_text().split() if faults_file.exists() else []
+    faults_file.write_text(" ".join(faults[1:]))
+    if faults:
+        cause_fault(faults[0])
+
+
+def cause_fault(name):
+    match name:
+        case "kill":
             os.kill(os.getpid(), signal.SIGKILL)
-        case ["term"]:
+        case "term":
             os.kill(os.getpid(), signal.SIGTERM)
-        case ["infra"]:
+        case "infra":
             raise tw.InfrastructureFault("the device fell off the bus")
-        case ["disk"]:
+        case "disk":
             raise OSError(28, "No space left on device")
-        case ["nan"]:
+        case "nan":
             raise tw.JobFault("the loss is NaN")
 
 
 class Trainer(tw.InnerTrainer):
+    """Runs the job's real environment, and saves the model's new skill as its adapter."""
+
     name = "stand_in"
     stays_warm = "STAND_IN_WARM" in os.environ
 
     def prepare(self, model):
-        count_and_wait("prepare")
+        reach_stage("prepare")
 
     async def train(self, training, adapter):
-        count_and_wait("train")
+        reach_stage("train")
         for step in range(training.settings.steps):
-            played = [await training.play(task, Guesser(50)) for task in training.tasks(step)]
-            training.report(step, played, tokens=10)
+            rollouts = [await training.play(item, StandInModel(50)) for item in training.tasks(step)]
+            training.report(step, rollouts, tokens=10)
         adapter.mkdir()
-        (adapter / "skill").write_text(str(base_skill(training.model) + 4 * training.settings.steps))
+        skill = base_skill(training.model) + SKILL_PER_STEP * training.settings.steps
+        (adapter / "skill").write_text(str(skill))
 
 
 class Evaluator(tw.Evaluator):
+    """Serves a stand-in model that has the adapter's skill, or the base model's skill if there is no adapter."""
+
     name = "stand_in"
     stays_warm = Trainer.stays_warm
 
     @contextlib.asynccontextmanager
     async def serve(self, model, adapter, limits):
         print("loading the weights")
-        count_and_wait("evaluate" if adapter else "baseline")
+        reach_stage("evaluate" if adapter else "baseline")
         skill = int((adapter / "skill").read_text()) if adapter else base_skill(model)
-        yield tw.Serving(lambda: Guesser(skill), concurrency=16, hardware=os.environ.get("STAND_IN_HARDWARE", "abacus"))
+        hardware = os.environ.get("STAND_IN_HARDWARE", "abacus")
+        yield tw.Serving(lambda: StandInModel(skill), concurrency=16, hardware=hardware)
 
 
 class Simulator(tw.Provider):
+    """Finishes every request at once. An untrained model scores 0.25, and a trained model scores 0.75."""
+
     name = "simulator"
     simulated = True
 
@@ -110,7 +149,7 @@ class Simulator(tw.Provider):
 
 
 class Repeater(tw.OuterTrainer):
-    """Runs two episodes of the search agent a step, and learns nothing."""
+    """Runs two episodes of the search agent in each step, and learns nothing."""
 
     name = "repeater"
 
@@ -121,7 +160,8 @@ class Repeater(tw.OuterTrainer):
         task = engine.run.tasks[0]
         for step in range(len(engine.run.steps), engine.run.total_steps):
             policies = [engine.policy(task, 2 * step + i, agent="search") for i in range(2)]
-            engine.run.record_step(await asyncio.gather(*(engine.run_episode(task, p, step) for p in policies)))
+            episodes = await asyncio.gather(*(engine.run_episode(task, policy, step) for policy in policies))
+            engine.run.record_step(episodes)
 
 
 class LearningRate(tw.RewardTerm):
@@ -134,11 +174,17 @@ class LearningRate(tw.RewardTerm):
 
 
 class Script:
-    """An agent that plays these turns, then says nothing. A tuple is a call: (name, arguments)."""
+    """An agent that plays the given turns in order, and afterwards replies without calling a tool.
+
+    A turn is a `tw.Turn`, a tool call in the form (name, arguments), or an exception to raise. Each turn costs `usd`.
+    """
 
     def __init__(self, *turns, workspace="starter", usd=0.0):
         self.profile = tw.Profile(name="script", scripted=True, workspace=workspace)
-        self.turns, self.usd, self.messages = list(turns), usd, []
+        self.turns = list(turns)
+        self.usd = usd
+        self.messages = []
+        """The conversation that the agent was last shown."""
 
     async def act(self, messages, tools):
         self.messages = messages
@@ -146,10 +192,13 @@ class Script:
         turn = self.turns.pop(0) if self.turns else tw.Turn("Hmm.")
         if isinstance(turn, Exception):
             raise turn
-        return tw.Turn(calls=(tw.ToolCall(*turn),)) if isinstance(turn, tuple) else turn
+        if isinstance(turn, tuple):
+            return tw.Turn(calls=(tw.ToolCall(*turn),))
+        return turn
 
     @property
     def replies(self):
+        """The tools' replies that the agent has been shown."""
         return [message["content"] for message in self.messages if message["role"] == "tool"]
 
 
@@ -157,6 +206,7 @@ SUBMIT = ("submit_job", {})
 
 
 def edit(old, new, path="job.toml"):
+    """Return a turn for `Script` that replaces text in a file of the workspace."""
     return ("edit_file", {"path": path, "old": old, "new": new})
 
 
