@@ -6,6 +6,9 @@ Scores come from the mock provider's model of learning, so a job's score depends
 import trainwright as tw
 from trainwright_mock.learning import scores
 
+REQUEST_KEY_LENGTH = 32
+"""A job is identified by this many characters of its key. The key ends in an attempt number, which a retry changes."""
+
 
 def never(number, bundle):
     return False
@@ -20,7 +23,7 @@ class ControlledJobs:
     `started` maps each job's key to its bundle. `cancelled` and `collected` list keys.
     """
 
-    provider_name = "puppet"
+    provider_name = "controlled"
 
     def __init__(self):
         self.started = {}
@@ -48,9 +51,10 @@ class ControlledJobs:
                 return 200
 
             async def start(self, bundle, key):
+                request_key = key[:REQUEST_KEY_LENGTH]
                 if bundle.job:
-                    jobs.started.setdefault(key[:32], bundle)
-                return {"key": key[:32], "scores": scores(bundle)}
+                    jobs.started.setdefault(request_key, bundle)
+                return {"key": request_key, "scores": scores(bundle)}
 
             async def poll(self, handle):
                 if jobs.matches(jobs.holds, handle["key"]):
