@@ -93,7 +93,7 @@ def test_every_way_of_saving_a_file_gives_the_same_items(name):
         ("", {}, "it is empty"),
         (b"PK\3\4\0\0", {"name": "data.xlsx"}, "save it as CSV"),
         (b"\x89PNG\0\0", {}, "it is not text"),
-        (csv_text().encode() + b"Who\x92s there?,me,\n", {}, "data.csv: line 602 has the byte 0x92"),
+        (csv_text().encode() + b"Who\x92s there?,me,\n", {}, "or it mixes two of them"),
         ("Title\nQuestion;Reply\na;b", {}, "data.csv:2: there is no column 'Answer', only 'Question', 'Reply'"),
         ("Question,Answer,answer\n", {}, "two columns are named 'Answer'"),
         ("Question,Answer\na,1\nHalf of 7?,3,5\n", {}, "data.csv:3: it has 3 cells, and the header has 2"),

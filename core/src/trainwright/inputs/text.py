@@ -1,12 +1,11 @@
 """Decodes users' files into text, and parses TOML and JSON text into tables."""
 
-import io
+import codecs
 import json
-import math
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 import charset_normalizer
 
@@ -16,10 +15,6 @@ MAX_FILE_BYTES = 1 << 20
 MAX_NESTING = 16
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_MAX_CHAOS = 0.2
-"""charset-normalizer's default limit on how garbled a text may look."""
-_SAMPLE_BYTES = 1024
-_READ_SIZE = 1 << 20
 
 
 class Unreadable(ValueError):
@@ -35,21 +30,18 @@ def decode(data: bytes) -> str:
 
     Raises Unreadable if the data is not text in one of these encodings.
     """
-    encoding = _detect_encoding(io.BytesIO(data))
-    _check_is_text(io.BytesIO(data), encoding)
-    return normalize_line_ends(data.decode(encoding).lstrip("\ufeff"))
+    return normalize_line_ends(_decode_as(data, _encoding_of(data)).lstrip("\ufeff"))
 
 
 def open_text(path: Path, encoding: str | None = None) -> TextIO:
-    """Open a text file of any size for reading.
+    """Open a text file for reading. Without `encoding`, it may be UTF-8, UTF-16, UTF-32 or Windows-1252.
 
-    Without `encoding`, the file may be UTF-8, UTF-16, UTF-32 or Windows-1252. The whole file is checked first, so
-    reading it will not fail halfway. Raises ConfigError if the file cannot be opened or decoded.
+    The whole file is checked first, so reading never fails halfway. Raises ConfigError if it cannot be read.
     """
     try:
-        with path.open("rb") as file:
-            encoding = encoding or _detect_encoding(file)
-            _check_is_text(file, encoding)
+        data = path.read_bytes()
+        encoding = codecs.lookup(encoding or _encoding_of(data)).name
+        _decode_as(data, encoding)
         return path.open(encoding="utf-8-sig" if encoding == "utf-8" else encoding)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
@@ -99,80 +91,30 @@ def read_table(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _detect_encoding(file: BinaryIO) -> str:
-    """Return the encoding that charset-normalizer finds for a sample of the file, or raise Unreadable."""
-    sample = _read_sample(file)
-    matches = charset_normalizer.from_bytes(
-        sample,
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,  # The default rejects valid text that is full of symbols or accents.
-        preemptive_behaviour=False,  # A comment such as "coding: cp1252" may be out of date.
-    )
-    matches_by_encoding = {
-        encoding: match
-        for match in matches
-        for encoding in match.could_be_from_charset
-        if "\0" not in sample.decode(encoding)
-    }
-    # Almost any bytes are valid UTF-16, and the library often ranks it first for a short sample. So UTF-16 comes last,
-    # and without a byte order mark it must also look like text.
-    if "utf_8" in matches_by_encoding:
-        return "utf-8"
-    if "cp1252" in matches_by_encoding:
-        return "cp1252"
-    for encoding, match in matches_by_encoding.items():
-        if match.bom or match.chaos < _MAX_CHAOS:
-            return encoding
-    raise Unreadable("it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252: save it as UTF-8")
+def _encoding_of(data: bytes) -> str:
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if match is None or (match.encoding == "cp1252" and _is_mostly_utf8(data)):
+        raise Unreadable(
+            "it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252, or it mixes two of them, as pasted text can: "
+            "save it as UTF-8"
+        )
+    return match.encoding
 
 
-def _read_sample(file: BinaryIO) -> bytes:
-    """Return the bytes that lead up to the file's first non-ASCII byte, and the rest of that line.
-
-    A sample bounds memory. Ending it early also keeps a stray byte on a later line from making a UTF-8 file look like
-    Windows-1252: `_check_is_text` reports that byte.
-    """
-    offset = _find_non_ascii(file)
-    if offset is None:
-        file.seek(0)
-        return file.read(_SAMPLE_BYTES)
-    # In every supported encoding, a character ends after a multiple of four bytes if the last two are ASCII.
-    end = offset - offset % 4
-    start = max(0, end - _SAMPLE_BYTES)
-    file.seek(start)
-    sample = bytearray(file.read(end - start) + file.read(4))
-    line_has_ended = False
-    while not (line_has_ended and sample[-2:].isascii()) and (more := file.read(4)):
-        sample += more
-        line_has_ended = line_has_ended or b"\n" in more or b"\r" in more or len(sample) > 2 * _SAMPLE_BYTES
-    return bytes(sample)
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Recognise UTF-8 with a stray byte, which the library takes for Windows-1252 if the text has few accents."""
+    beyond_ascii = re.findall("[^\0-\x7f]", data.decode("utf-8", errors="replace"))
+    return 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii)
 
 
-def _find_non_ascii(file: BinaryIO) -> int | None:
-    while block := file.read(_READ_SIZE):
-        if not block.isascii() and (match := re.search(rb"[\x80-\xff]", block)):
-            return file.tell() - len(block) + match.start()
-    return None
-
-
-def _check_is_text(file: BinaryIO, encoding: str) -> None:
-    """Raise Unreadable unless the whole file is valid in `encoding` and has no NUL character. This closes the file."""
-    file.seek(0)
-    line = 1
-    with io.TextIOWrapper(file, encoding) as reader:
-        try:
-            while text := reader.readline(_READ_SIZE):
-                if "\0" in text:
-                    raise Unreadable(f"it is not text, since line {line} has a NUL character: save it as UTF-8", line)
-                line += text.count("\n")
-        except UnicodeDecodeError as error:
-            # The reader decodes ahead, so the bad byte may be several lines after the last line that it returned.
-            unread = error.object[: error.start].decode(encoding, errors="replace")
-            line += normalize_line_ends(unread).count("\n")
-            problem = f"line {line} has the byte 0x{error.object[error.start]:02X}, which is not valid {encoding}"
-            raise Unreadable(f"{problem}: retype that character, and save the file as UTF-8", line) from None
-        except UnicodeError as error:
-            raise Unreadable(f"it is not {encoding} ({error}): save it as UTF-8") from None
+def _decode_as(data: bytes, encoding: str) -> str:
+    try:
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        raise Unreadable(f"it is not {encoding} ({error}): save it as UTF-8") from None
+    if "\0" in text:
+        raise Unreadable("it is not text, because it has NUL characters: save it as UTF-8")
+    return text
 
 
 def normalize_line_ends(text: str) -> str:
