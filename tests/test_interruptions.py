@@ -1,5 +1,6 @@
-"""Signals sent to real `trainwright` processes."""
+"""What survives when a real `trainwright` process is interrupted or killed, or when several share a home."""
 
+import contextlib
 import json
 import os
 import signal
@@ -11,33 +12,36 @@ import pytest
 from lab import alive, wait_until
 
 
-def reach(lab, stage, *arguments):
+def start_and_hold(lab, stage, command=("run",)):
+    """Start a command, and return its process once its job is waiting at this stage."""
     lab.hold(stage)
-    process = lab.spawn(*arguments or ["run"])
+    process = lab.spawn(*command)
     wait_until(lambda: lab.arrivals(stage))
     return process
 
 
-def outcome(process):
+def final_output(process):
+    """Wait for a command to succeed, and return its parsed JSON output."""
     out, err = process.communicate(timeout=120)
     assert process.returncode == 0, err
     return json.loads(out)
 
 
-def count(lab, table):
-    with sqlite3.connect(lab.home / "trainwright.db") as connection:
+def count_rows(lab, table):
+    with contextlib.closing(sqlite3.connect(lab.home / "trainwright.db")) as connection:
         return connection.execute(f"SELECT COUNT(*) FROM {table}").fetchone()[0]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.slow
-def test_ctrl_c_leaves_no_process_and_keeps_the_baseline_and_the_workspace(lab, number):
-    process = reach(lab, "train")
+def test_a_stop_signal_leaves_no_process_and_keeps_the_baseline_and_the_workspace(lab, signal_number):
+    process = start_and_hold(lab, "train")
     children = psutil.Process(process.pid).children(recursive=True)
-    assert len(children) == 2  # The runner and its sandbox.
-    os.killpg(process.pid, number)
+    assert len(children) == 2  # These are the runner and its sandbox's guest.
+    os.killpg(process.pid, signal_number)
     _, err = process.communicate(timeout=60)
-    assert (process.returncode, "Traceback" in err) == (128 + number, False)
+    assert process.returncode == 128 + signal_number
+    assert "Traceback" not in err
     assert not any(map(alive, children))
     lab.release("train")
     (episode,) = lab.json("runs")
@@ -47,7 +51,7 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_baseline_and_the_workspace(lab, 
 
 
 def test_ctrl_c_during_the_evaluation_keeps_the_training(lab):
-    process = reach(lab, "evaluate")
+    process = start_and_hold(lab, "evaluate")
     os.killpg(process.pid, signal.SIGINT)
     process.communicate(timeout=60)
     lab.release("evaluate")
@@ -58,37 +62,40 @@ def test_ctrl_c_during_the_evaluation_keeps_the_training(lab):
 
 @pytest.mark.parametrize("command", [("run",), ("worker", "--once")])
 @pytest.mark.slow
-def test_a_job_outlives_a_killed_controller_and_is_not_paid_for_twice(lab, command):
-    process = reach(lab, "train")
+def test_a_job_outlives_the_killed_command_that_started_it_and_is_not_paid_for_twice(lab, command):
+    process = start_and_hold(lab, "train")
     process.kill()
     process.wait()
     lab.release("train")
-    outcome(lab.spawn(*command))
+    final_output(lab.spawn(*command))
     assert lab.json("run")["status"] == "completed"
     assert len(lab.arrivals("train")) == len(lab.arrivals("evaluate")) == 1
-    assert [kind["entries"] for kind in lab.json("costs")["kinds"]] == [1, 1]
+    entries = {row["kind"]: row["entries"] for row in lab.json("costs")["kinds"]}
+    assert entries == {"baseline": 1, "job": 1, "evaluation": 1}
 
 
-def test_a_running_worker_takes_the_jobs(lab):
+def test_a_separate_worker_runs_the_jobs_of_other_commands(lab):
     worker = lab.spawn("worker")
-    wait_until(lambda: (lab.home / "trainwright.db").exists() and lab.json("runs") == [] and count(lab, "workers"))
-    process = reach(lab, "train")
+    wait_until((lab.home / "trainwright.db").exists)
+    assert lab.json("runs") == []  # This command also waits until the worker has created the tables.
+    wait_until(lambda: count_rows(lab, "workers"))
+    process = start_and_hold(lab, "train")
     assert psutil.Process(lab.arrivals("train")[0]).ppid() == worker.pid
     lab.release("train")
-    assert outcome(process)["status"] == "completed"
+    assert final_output(process)["status"] == "completed"
 
 
 def test_a_shared_job_survives_ctrl_c_of_the_process_that_started_it(lab):
-    first = reach(lab, "train")
+    first = start_and_hold(lab, "train")
     second = lab.spawn("run")
-    wait_until(lambda: count(lab, "waiters") == 2)
+    wait_until(lambda: count_rows(lab, "waiters") == 2)
     os.killpg(first.pid, signal.SIGINT)
     first.communicate(timeout=60)
     lab.release("train")
-    assert outcome(second)["status"] == "completed"
+    assert final_output(second)["status"] == "completed"
     assert len(lab.arrivals("train")) == 1
 
 
 def test_a_run_is_trained_by_one_process_at_a_time(lab):
-    reach(lab, "train", "train", "--outer", "repeater")
+    start_and_hold(lab, "train", command=("train", "--outer", "repeater"))
     assert "another process" in lab.json("train", "--resume", code=1)["error"]

@@ -86,6 +86,15 @@ async def test_an_agent_that_may_run_one_job_is_not_told_about_experiments(lab):
     assert (episode.status, episode.experiments) == ("completed", ())
 
 
+async def test_an_experiment_may_train_every_weight_without_lora(lab):
+    lab.allow(max_jobs=2)
+    without_lora = edit("[rubric]", '[prime_rl.trainer.model]\nlora = "None"\n[rubric]')
+    agent = Script(without_lora, RUN, choose(1))
+    episode = await controlled_episode(lab, agent, "inner.type=torch")
+    assert (episode.status, episode.chosen) == ("completed", 1), agent.replies
+    assert episode.settings.prime_rl["trainer.model.lora"] == "None"
+
+
 async def test_jobs_and_tokens_are_limited_and_the_agent_sees_what_is_left(lab):
     lab.allow(max_jobs=2, compute_tokens=8 * TOKENS_PER_STEP)  # This budget lowers the starter job to 4 steps.
     agent = Script(

@@ -1,3 +1,5 @@
+"""The rollout loop, and the compact and native formats of tool calls."""
+
 import json
 import subprocess
 import sys
@@ -8,8 +10,8 @@ from hypothesis import strategies as st
 
 import trainwright as tw
 from stand_ins import Script
-from trainwright import DIALECTS, Tool, ToolCall, Turn
-from trainwright.rollout.loop import Call, Example, Rules, ToolError, roll_out
+from trainwright import DIALECTS, Call, Example, Rules, Tool, ToolCall, ToolError, Turn
+from trainwright.rollout.loop import roll_out
 
 
 def lookup(task, name: str, field: str):
@@ -26,17 +28,21 @@ def scale(task, count: int, factor: float, exact: bool = False):
 
 TOOLS = tuple(map(Tool.of, (lookup, calc, scale)))
 COMPACT = DIALECTS["compact"]
+NATIVE = DIALECTS["native"]
 
 
-async def invoke(name, arguments):
+async def echo_tool(name, arguments):
+    """Stand in for every tool by returning its arguments. The expression "boom" fails."""
     if arguments.get("expression") == "boom":
         raise ToolError("it broke")
     return json.dumps(arguments)
 
 
 async def play(*turns, dialect="compact", max_turns=4, example=None):
+    """Roll out a policy that plays these turns, and return the rollout and the policy."""
     policy = Script(*(Turn(turn) if isinstance(turn, str) else turn for turn in turns))
-    return await roll_out(policy, "Go.", invoke, Rules("Be brief.", TOOLS, dialect, max_turns, example)), policy
+    rules = Rules("Be brief.", TOOLS, dialect, max_turns, example)
+    return await roll_out(policy, "Go.", echo_tool, rules), policy
 
 
 @pytest.mark.parametrize(
@@ -77,9 +83,10 @@ async def test_a_bad_call_is_an_error_reply_and_the_rollout_goes_on(text, cause)
 
 
 @given(st.text(), st.text())
-def test_any_arguments_survive_the_compact_dialect(first, second):
+def test_the_compact_dialect_reads_back_any_arguments_that_it_writes(first, second):
     for call in (ToolCall("lookup", {"name": first, "field": second}), ToolCall("calc", {"expression": first})):
-        assert COMPACT.read(Turn(COMPACT.write(call, TOOLS)), TOOLS, 0).calls == (call,)
+        written = Turn(COMPACT.write(call, TOOLS))
+        assert COMPACT.read(written, TOOLS, 0).calls == (call,)
 
 
 @pytest.mark.parametrize(
@@ -102,27 +109,32 @@ async def test_the_model_sees_the_tools_and_the_example_but_the_rubric_does_not_
     example = Example("One and one.", (Call("calc", {"expression": "1+1"}, "2"),), "2")
     rollout, policy = await play("answer(3)", example=example)
     assert "lookup(name, field): Look a person up." in policy.messages[0]["content"]
-    assert [m["content"] for m in policy.messages[1:]] == ["One and one.", "calc(1+1)", "2", "answer(2)", "Go."]
-    assert [m["content"] for m in rollout.messages[1:]] == ["Go.", "answer(3)"]
+    shown_to_the_model = [message["content"] for message in policy.messages[1:]]
+    assert shown_to_the_model == ["One and one.", "calc(1+1)", "2", "answer(2)", "Go."]
+    assert [message["content"] for message in rollout.messages[1:]] == ["Go.", "answer(3)"]
 
 
 async def test_the_native_answer_is_the_first_reply_without_a_call():
-    good = DIALECTS["native"].write(ToolCall("calc", {"expression": "1+1"}), TOOLS)
-    unknown = DIALECTS["native"].write(ToolCall("guess"), TOOLS)
+    good = NATIVE.write(ToolCall("calc", {"expression": "1+1"}), TOOLS)
+    unknown = NATIVE.write(ToolCall("guess"), TOOLS)
     calls = f"{good}<tool_call>{{oops</tool_call>{unknown}"
     rollout, policy = await play(calls, "<think>3?</think> 2 <tool_call>{oops</tool_call> 4", dialect="native")
     assert [(call.name, call.error is None) for call in rollout.calls] == [("calc", True), ("guess", False)]
-    assert [m["tool_call_id"] for m in policy.messages[3:]] == [call["id"] for call in policy.messages[2]["tool_calls"]]
+    answered_ids = [message["tool_call_id"] for message in policy.messages[3:]]
+    assert answered_ids == [call["id"] for call in policy.messages[2]["tool_calls"]]
     assert rollout.answer == "2"
 
 
 def test_the_loop_and_the_sandbox_run_with_only_the_standard_library(folder):
     source = "def make_task(rng): return dict(prompt='hi', answer=1)"
     job = tw.Job.freeze({"environment.py": source}, tw.JobSettings(base_model="m"))
-    model, rules = tw.Model(name="m", dialect="compact"), Rules("", (), "compact", 1)
+    model = tw.Model(name="m", dialect="compact")
+    rules = Rules("", (), "compact", 1)
     tw.Recipe(job=job, model=model, limits=tw.Limits(), seed=0, rules=rules).carry(folder)
     code = (
         "import pathlib; from portable.carried import CarriedJob\n"
         "job = CarriedJob(pathlib.Path()); print(job.task(0)['prompt']); job.close()"
     )
-    assert subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True).stdout == "hi\n"
+    # With -S, Python cannot import any installed package.
+    process = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True)
+    assert process.stdout == "hi\n", process.stderr
