@@ -66,7 +66,6 @@ class EpisodeSession:
         self._family = family_of(record.task, _services.registry)
         self._folder = Path(record.path)
         self._agent_tools: AgentTools | None = None
-        self._job: Job | None = None
         self._ended = False
 
     async def __aenter__(self) -> Self:
@@ -101,9 +100,9 @@ class EpisodeSession:
         """Start an episode without an agent, whose only attempt is these files with this result of validation."""
         Workspace(files, self._folder / "workspace")
         self.update(submissions=(verdict.problems,), stop_reason="submitted")
-        if verdict.ok:
+        if verdict.job:
             await self._freeze_baselines()
-        self._job = verdict.job
+            await self._save_job(verdict.job)
 
     async def _freeze_baselines(self) -> None:
         self.update(baselines=await self._services.baselines.get(self.record.task, self.report_progress))
@@ -184,17 +183,17 @@ class EpisodeSession:
         try:
             await tools.finish(submit_best=submit_best)
         finally:
-            self._job = tools.job
             self.update(submissions=tuple(tools.submissions), chosen=tools.chosen, stop_reason=stop_reason)
+            if tools.job:
+                await self._save_job(tools.job)
+
+    async def _save_job(self, job: Job) -> None:
+        """Store the submitted job. From here on, the episode can be finished without its agent."""
+        self._services.home.episodes.save_recipe(self.record, await self._recipe(job))
+        self.update(settings=job.settings, job_hash=job.hash)
 
     async def _score_submission(self) -> Status:
-        if self._job:
-            recipe = await self._recipe(self._job)
-            self._services.home.episodes.save_recipe(self.record, recipe)
-            self.update(settings=self._job.settings, job_hash=self._job.hash)
-        elif self.record.passed:  # The job was submitted before the episode was interrupted.
-            recipe = self._services.home.episodes.recipe(self.record)
-        else:
+        if not self.record.passed:
             self._raise_if_infrastructure_failed()
             return "invalid" if self.record.attempts else "no_submission"
 
@@ -204,7 +203,7 @@ class EpisodeSession:
             link_tree(self._experiment_folder(chosen.number), self._folder, LOG)
             link_tree(self._experiment_folder(chosen.number), self._folder, METRICS)
         else:  # A submitted experiment makes the same train request again, so only its evaluation is new.
-            split = self.record.split
+            recipe, split = self._services.home.episodes.recipe(self.record), self.record.split
             training, result = await self._train_and_evaluate(recipe, split, self._folder, self.report_progress)
             cached = training.cached
         self.update(result=result, cached=cached, error=result.fault.message if result.fault else None)
