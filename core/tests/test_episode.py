@@ -138,13 +138,23 @@ async def test_an_identical_job_is_trained_once_and_keeps_its_training_time(lab)
     assert len(lab.arrivals("train")) == len(lab.arrivals("baseline")) == 1
 
 
-async def test_another_seed_eval_seed_or_model_revision_is_another_job(lab):
+async def test_another_seed_or_model_revision_is_trained_again_and_another_eval_seed_is_only_evaluated(lab):
+    def counts():
+        return {stage: len(lab.arrivals(stage)) for stage in ("train", "evaluate", "baseline")}
+
     await lab.episode(Script(SUBMIT))
+    assert counts() == {"train": 1, "evaluate": 1, "baseline": 1}
+
+    # The stand-in trainer gives the same weights for every seed, so their scores are reused.
     await lab.episode(Script(SUBMIT), seed=1)
+    assert counts() == {"train": 2, "evaluate": 1, "baseline": 1}
+
     await lab.episode(Script(SUBMIT), "eval.seed=other")
+    assert counts() == {"train": 2, "evaluate": 2, "baseline": 2}
+
     (lab.folder / "weak/config.json").write_text('{"skill": 21}')
     await lab.episode(Script(SUBMIT))
-    assert (len(lab.arrivals("train")), len(lab.arrivals("baseline"))) == (4, 3)
+    assert counts() == {"train": 3, "evaluate": 3, "baseline": 3}
 
 
 async def test_identical_jobs_share_one_training_even_if_one_of_their_episodes_is_cancelled(lab):
@@ -179,7 +189,8 @@ async def test_a_baseline_from_other_hardware_is_flagged(lab, monkeypatch):
     on_the_same_hardware = await lab.episode(Script(SUBMIT))
     assert not on_the_same_hardware.hardware_mismatch
     monkeypatch.setenv("STAND_IN_HARDWARE", "slide rule")
-    on_other_hardware = await lab.episode(Script(SUBMIT), seed=1)
+    # The weights must differ, or the evaluation from the first hardware would be reused.
+    on_other_hardware = await lab.episode(Script(edit("steps = 8", "steps = 7"), SUBMIT))
     assert on_other_hardware.hardware_mismatch
 
 
