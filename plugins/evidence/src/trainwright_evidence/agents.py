@@ -1,124 +1,109 @@
-"""Scores an agent, and the difference between two."""
+"""Loads a registered agent or a checkpoint by name, and runs the episodes that it is scored on."""
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable
 
-from trainwright.engine import Engine
-from trainwright.episodes.reward import Reward, configured_reward
-from trainwright.errors import ConfigError, InfrastructureFault
-from trainwright.outer.checkpoints import Checkpoint
-from trainwright.records.episode import Episode
-from trainwright.rollout.concurrency import together
-from trainwright.tasks.task import Task
-from trainwright_evidence.estimates import Values, estimate, pseudo_values, share
-from trainwright_evidence.players import is_registered, player, refuse_if_capped
+from trainwright import (
+    Agent,
+    AgentSelection,
+    Checkpoint,
+    ConfigError,
+    Engine,
+    Episode,
+    OverBudget,
+    Policy,
+    Registry,
+    Task,
+    derive_seed,
+    digest,
+)
 
-MEASURES = ("reward", "post", "uplift")
-
-Played = list[list[Episode]]
-"""For each task, its episodes in the order of their seeds."""
-
-
-async def evaluate(
-    engine: Engine,
-    agent: str | Checkpoint,
-    tasks: Sequence[Task],
-    *,
-    episodes: int = 16,
-    training_seed: int | None = None,
-) -> dict[str, Any]:
-    """Play `episodes` of each task. Without a `training_seed`, each trains with one of its own."""
-    return _summary(engine, *await _play(engine, agent, tasks, episodes, training_seed), training_seed)
+_MAX_CONCURRENT_EPISODES = 120
 
 
-async def compare(
-    engine: Engine,
-    first: str | Checkpoint,
-    second: str | Checkpoint,
-    tasks: Sequence[Task],
-    *,
-    episodes: int = 16,
-    training_seed: int | None = None,
-) -> dict[str, Any]:
-    """The second agent less the first, in pairs of episodes with the same task, seeds and items."""
-    # Both are looked up before either is paid for.
-    agents = [
-        engine.checkpoint(a) if isinstance(a, str) and not is_registered(a, engine.registry) else a
-        for a in (first, second)
-    ]
-    sides = [await _play(engine, agent, tasks, episodes, training_seed) for agent in agents]
-    reward = configured_reward(engine.settings, engine.registry)
+class LoadedAgent:
+    """An agent that is ready to play episodes.
 
-    def differences(task: int, measure: str) -> list[Values]:
-        before, after = ([_values(episode, reward, measure) for episode in played[task]] for _, played in sides)
-        return [list(map(operator.sub, b, a)) for a, b in zip(before, after, strict=True) if a and b]
+    Set `reuse_episodes` only if `name` will always mean the same agent. That is true of a checkpoint, but the model
+    behind an endpoint can be replaced under the same name.
+    """
 
-    summaries = [_summary(engine, *side, training_seed) for side in sides]
-    return {"first": summaries[0], "second": summaries[1], "difference": _by_task(tasks, differences)}
+    def __init__(
+        self, name: str, engine: Engine, make_policy: Callable[[Task, int], Policy], *, reuse_episodes: bool
+    ) -> None:
+        self.name = name
+        self._engine = engine
+        self._make_policy = make_policy
+        self._reuse_episodes = reuse_episodes
+        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_EPISODES)
 
+    async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
+        """Run the episode with this index. Its seeds are the same for every agent, so that episodes can be paired."""
+        agent_seed = derive_seed("evaluation", self._engine.settings.seed, task.name, index)
+        if training_seed is None:
+            training_seed = agent_seed
+        async with self._slots:
+            key = await self._episode_key(task, agent_seed, training_seed) if self._reuse_episodes else None
+            return await self._engine.run_episode(task, self._make_policy(task, agent_seed), training_seed, key=key)
 
-async def _play(
-    engine: Engine, agent: str | Checkpoint, tasks: Sequence[Task], count: int, training_seed: int | None
-) -> tuple[str, Played]:
-    if count < 2 or not tasks:
-        raise ConfigError("an interval needs a task and at least 2 episodes")
-    if len({task.name for task in tasks}) < len(tasks):
-        raise ConfigError("two of the tasks have the same family and level: score them one at a time")
-    async with player(engine, agent) as playing:
-        flat = await together(playing.play(task, index, training_seed) for task in tasks for index in range(count))
-    refuse_if_capped(flat)
-    if all(episode.reward is None for episode in flat):
-        raise InfrastructureFault(f"no episode of {playing.name} has a reward: {flat[0].error}")
-    return playing.name, [flat[start : start + count] for start in range(0, len(flat), count)]
+    async def _episode_key(self, task: Task, agent_seed: int, training_seed: int) -> str:
+        """Return the key under which the home stores an episode. Existing homes depend on these exact inputs."""
+        settings = self._engine.settings
+        baseline_keys = [baseline.key for baseline in await self._engine.baselines(task)]
+        episode_settings = settings.model_dump(mode="json", include={"episode", "reward", "inner"})
+        caps = settings.budget.model_dump(include={"episode_usd", "episode_tokens"})
+        return digest(self.name, task.model_dump(), agent_seed, training_seed, baseline_keys, episode_settings, caps)
 
 
-def _summary(engine: Engine, agent: str, played: Played, training_seed: int | None) -> dict[str, Any]:
-    reward, tasks = configured_reward(engine.settings, engine.registry), [episodes[0].task for episodes in played]
-
-    def values(task: int, measure: str) -> list[Values]:
-        return [found for episode in played[task] if (found := _values(episode, reward, measure))]
-
-    def counts(episodes: Sequence[Episode]) -> dict[str, Any]:
-        scored = [episode for episode in episodes if episode.reward is not None]
-        return {
-            "validation_rate": share([episode.passed for episode in scored]),
-            "completion_rate": share([episode.status == "completed" for episode in scored]),
-            "distinct_jobs": len({episode.job_hash for episode in scored if episode.passed}),
-            "left_out": len(episodes) - len(scored),
-        }
-
-    figures, everything = _by_task(tasks, values), [episode for episodes in played for episode in episodes]
-    for row, episodes in zip(figures["tasks"], played, strict=True):
-        row |= {
-            **counts(episodes),
-            "best_pre": episodes[0].best_pre,
-            "max_job_steps": episodes[0].task.limits.max_steps,
-        }
-    return {
-        "agent": agent,
-        "split": engine.settings.eval.split,
-        "training_seed": training_seed,
-        "simulated": any(episode.simulated for episode in everything),
-        "scripted": everything[0].agent.scripted,
-        "hardware_mismatch": any(episode.hardware_mismatch for episode in everything),
-        **figures,
-        **counts(everything),
-        "episode_ids": [episode.id for episode in everything],
-    }
+@contextlib.asynccontextmanager
+async def load_agent(engine: Engine, agent: str | Checkpoint) -> AsyncIterator[LoadedAgent]:
+    """Yield the registered agent or the checkpoint that `agent` names."""
+    resolved = resolve_agent(engine, agent)
+    if isinstance(resolved, Checkpoint):
+        async with engine.serve(resolved) as make_policy:
+            yield LoadedAgent(resolved.name, engine, lambda _, seed: make_policy(seed), reuse_episodes=True)
+    else:
+        plugin = _build_registered_agent(engine, resolved)
+        yield LoadedAgent(
+            resolved, engine, lambda task, seed: plugin.policy(engine.family(task), task, seed), reuse_episodes=False
+        )
 
 
-def _by_task(tasks: Sequence[Task], values: Callable[[int, str], list[Values]]) -> dict[str, Any]:
-    """Each measure over all the tasks, and under "tasks" for each alone."""
-    values = functools.cache(values)
-    rows = [
-        {"task": task.name, **{measure: estimate([values(index, measure)]) for measure in MEASURES}}
-        for index, task in enumerate(tasks)
-    ]
-    overall = {measure: estimate([values(index, measure) for index in range(len(tasks))]) for measure in MEASURES}
-    return {**overall, "tasks": rows}
+def resolve_agent(engine: Engine, agent: str | Checkpoint) -> str | Checkpoint:
+    """Return a registered agent's name as it is, and look up any other name as a checkpoint."""
+    if isinstance(agent, str) and not is_registered_agent(agent, engine.registry):
+        return engine.checkpoint(agent)
+    return agent
 
 
-def _values(episode: Episode, reward: Reward, measure: str) -> Values | None:
-    return pseudo_values(reward.apply(episode), reward, operator.attrgetter(measure))
+def is_registered_agent(name: str, registry: Registry) -> bool:
+    """Return whether a name, such as `search` or `openai:MODEL`, refers to an agent plugin."""
+    return registry.has("agent", name.partition(":")[0])
+
+
+def raise_if_over_budget(episodes: Iterable[Episode]) -> None:
+    """Raise OverBudget if a cap stopped any of the episodes.
+
+    The episodes that finish before a cap is reached are the cheap and quick ones, so their mean would be biased.
+    """
+    for episode in episodes:
+        if episode.status == "over_budget":
+            raise OverBudget(f"{episode.error}. Raise the cap and run the command again. Finished jobs will be reused")
+
+
+def _build_registered_agent(engine: Engine, name: str) -> Agent:
+    """Create the plugin that `NAME` or `NAME:MODEL` refers to. The `[agent]` table applies if it selects `NAME`."""
+    plugin_name, _, model = name.partition(":")
+    plugin: type[Agent] = engine.registry.get("agent", plugin_name)
+    selected = engine.settings.agent
+    table = selected.model_dump() if selected.type == plugin_name else {"type": plugin_name}
+    if model:
+        if "model" not in plugin.Config.model_fields:
+            raise ConfigError(f"{name}: the agent {plugin_name} has no model to choose. Name it as just {plugin_name}")
+        table["model"] = model
+    settings = engine.settings.model_copy(update={"agent": AgentSelection.model_validate(table)})
+    try:
+        return plugin(settings.config_for(plugin, "agent"))
+    except ConfigError as error:
+        raise ConfigError(f"cannot use the agent {name}: {error}") from None

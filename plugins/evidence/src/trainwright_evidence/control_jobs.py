@@ -1,19 +1,29 @@
-"""Jobs that should teach little or nothing, beside one that should. What they gain too is not the reward's doing."""
+"""Runs control jobs, which should teach little or nothing, beside a task's reference job.
+
+Any gain that a control job also achieves cannot be credited to the reference job's reward.
+"""
 
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from trainwright.engine import Engine
-from trainwright.errors import InfrastructureFault, TrainwrightError
-from trainwright.interval import paired_interval
-from trainwright.jobs.job import Job
-from trainwright.records.episode import Episode
-from trainwright.rollout.concurrency import together
-from trainwright.tasks.task import Task
-from trainwright_evidence.players import refuse_if_capped
+from trainwright import (
+    Engine,
+    Episode,
+    InfrastructureFault,
+    Job,
+    Status,
+    Task,
+    TrainwrightError,
+    paired_interval,
+    together,
+)
+from trainwright_evidence.agents import raise_if_over_budget
 
-FILE = "environment.py"
-_RUBRICS = {
+_ENVIRONMENT_FILE = "environment.py"
+
+# This text is part of each control job's hash, so a change to it would make existing homes train the jobs again.
+_CONTROL_RUBRICS = {
     "random_reward": """
 import random as _random
 
@@ -31,49 +41,112 @@ def control(task, rollout):
 }
 
 
+@dataclass(frozen=True)
+class JobOutcome:
+    """The result of the reference job or of one control job."""
+
+    job: str
+    id: str
+    """The id of the job's episode."""
+    status: Status
+    error: str | None
+    post: float | None
+    uplift: float | None
+    uplift_ci: tuple[float, float] | None
+    reference_lead: float | None
+    """The reference job's score minus this job's. It is None for the reference job, and if either has no score."""
+    reference_lead_ci: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class ControlResults:
+    """The results of all the jobs. The fields are those of `controls --json`."""
+
+    task: str
+    split: str
+    eval_items: int
+    best_pre: float | None
+    simulated: bool
+    jobs: list[JobOutcome]
+
+
 async def controls(engine: Engine, task: Task) -> dict[str, Any]:
-    """All but the starter differ from the reference job in one thing, and all train with the engine's seed."""
+    """Train and score a task's reference job, its starter job and three control jobs, all with the engine's seed.
+
+    Each control job differs from the reference job in one respect. Raises TrainwrightError if the reference job or
+    the starter is not valid, OverBudget if a cap stops a job, and InfrastructureFault if the reference job cannot run.
+    """
+    return asdict(await run_controls(engine, task))
+
+
+async def run_controls(engine: Engine, task: Task) -> ControlResults:
+    """Do the work of `controls`, and return the typed result."""
     family = engine.family(task)
-    reference = await _probed(engine, task, family.reference(task), "reference job")
-    still = reference.settings.model_copy(update={"steps": 1, "learning_rate": 0.0, "prime_rl": {}})
+    reference_job = await _validated_job(engine, task, family.reference(task), "reference job")
     jobs = {
-        "reference": reference,
-        "starter": await _probed(engine, task, family.starter(task), "starter"),
-        "no_training": Job.freeze(reference.files, still),
-        **{name: _with_rubric(reference, source) for name, source in _RUBRICS.items()},
+        "reference": reference_job,
+        "starter": await _validated_job(engine, task, family.starter(task), "starter"),
+        **control_jobs_for(reference_job),
     }
-    episodes = await together(
-        engine.run_job(task, job, engine.settings.seed, author=name) for name, job in jobs.items()
+    seed = engine.settings.seed
+    episodes = await together(engine.run_job(task, job, seed, author=name) for name, job in jobs.items())
+    raise_if_over_budget(episodes)
+    reference = episodes[0]
+    if reference.status == "infra_failed":
+        raise InfrastructureFault(f"the reference job could not be run: {reference.error}")
+    return ControlResults(
+        task=task.name,
+        split=engine.settings.eval.split,
+        eval_items=task.eval_items,
+        best_pre=reference.best_pre,
+        simulated=reference.simulated,
+        jobs=[_outcome(name, episode, reference) for name, episode in zip(jobs, episodes, strict=True)],
     )
-    refuse_if_capped(episodes)
-    if episodes[0].status == "infra_failed":
-        raise InfrastructureFault(f"the reference job could not be run: {episodes[0].error}")
-    return {
-        "task": task.name,
-        "split": engine.settings.eval.split,
-        "eval_items": task.eval_items,
-        "best_pre": episodes[0].best_pre,
-        "simulated": episodes[0].simulated,
-        "jobs": [_row(name, episode, episodes[0]) for name, episode in zip(jobs, episodes, strict=True)],
-    }
 
 
-async def _probed(engine: Engine, task: Task, files: Mapping[str, str], what: str) -> Job:
-    verdict = await engine.validate_files(task, files)
-    if verdict.job is None:
-        raise TrainwrightError("\n".join([f"the {what} of {task.name} is not valid:", *map(str, verdict.problems)]))
-    return verdict.job
+def control_jobs_for(reference: Job) -> dict[str, Job]:
+    """Return the control jobs by name. They are built to learn nothing, so validation would refuse them."""
+    no_training = reference.settings.model_copy(update={"steps": 1, "learning_rate": 0.0, "prime_rl": {}, "stage": ()})
+    jobs = {"no_training": Job.freeze(reference.files, no_training)}
+    for name, source in _CONTROL_RUBRICS.items():
+        jobs[name] = _with_rubric(reference, source)
+    return jobs
 
 
 def _with_rubric(job: Job, source: str) -> Job:
-    files = {**job.files, FILE: f"{job.files[FILE]}\n{source}\n\nRUBRIC = [control]\n"}
-    return Job.freeze(files, job.settings.model_copy(update={"rubric": {}}))
+    """Return a job whose only rubric function is `control`, which `source` defines."""
+    environment = f"{job.files[_ENVIRONMENT_FILE]}\n{source}\n\nRUBRIC = [control]\n"
+    # The rubric's weights name functions that the job no longer uses.
+    stages = tuple(
+        stage.model_copy(update={"rubric": {}}) if hasattr(stage, "rubric") else stage for stage in job.settings.stage
+    )
+    settings = job.settings.model_copy(update={"rubric": {}, "stage": stages})
+    return Job.freeze({**job.files, _ENVIRONMENT_FILE: environment}, settings)
 
 
-def _row(name: str, episode: Episode, reference: Episode) -> dict[str, Any]:
-    shown = {key: getattr(episode, key) for key in ("id", "status", "error", "post", "uplift", "uplift_ci")}
-    ours, theirs = (e.result.scores if e.result else None for e in (episode, reference))
-    if not ours or not theirs or episode is reference:
-        return {"job": name, **shown, "reference_lead": None, "reference_lead_ci": None}
-    lead = (sum(theirs) - sum(ours)) / len(ours)
-    return {"job": name, **shown, "reference_lead": lead, "reference_lead_ci": paired_interval(theirs, ours)}
+async def _validated_job(engine: Engine, task: Task, files: Mapping[str, str], label: str) -> Job:
+    verdict = await engine.validate_files(task, files)
+    if verdict.job is None:
+        problems = "\n".join(str(problem) for problem in verdict.problems)
+        raise TrainwrightError(f"the {label} of {task.name} is not valid:\n{problems}")
+    return verdict.job
+
+
+def _outcome(name: str, episode: Episode, reference: Episode) -> JobOutcome:
+    scores = episode.result.scores if episode.result else None
+    reference_scores = reference.result.scores if reference.result else None
+    lead, lead_interval = None, None
+    if scores and reference_scores and episode is not reference:
+        lead = (sum(reference_scores) - sum(scores)) / len(scores)
+        lead_interval = paired_interval(reference_scores, scores)
+    return JobOutcome(
+        job=name,
+        id=episode.id,
+        status=episode.status,
+        error=episode.error,
+        post=episode.post,
+        uplift=episode.uplift,
+        uplift_ci=episode.uplift_ci,
+        reference_lead=lead,
+        reference_lead_ci=lead_interval,
+    )

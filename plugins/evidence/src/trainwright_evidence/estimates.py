@@ -1,86 +1,126 @@
-"""Means with 95% intervals that cover both the luck of the episodes and the choice of the evaluation's items.
+"""Means with 95% intervals that cover both the variation between episodes and the sampling of evaluation items.
 
-All episodes of a task are scored on the same items, so more episodes do not shrink the items' share of the error.
-That share is found by a jackknife: each block of items is left out in turn, and the rewards are worked out again.
+All episodes of a task are scored on the same items, so more episodes do not reduce the error that the items cause. A
+jackknife estimates that error: each block of items is left out in turn, and the rewards are computed again.
 """
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, get_args
 
-from trainwright.episodes.reward import Reward
-from trainwright.interval import wilson_interval
-from trainwright.records.episode import Episode
+from trainwright import Episode, Reward, wilson_interval
 
-_BLOCKS = 32
-_Z = statistics.NormalDist().inv_cdf(0.975)
-_EXACT_T = {1: 12.7062, 2: 4.3027, 3: 3.1824, 4: 2.7764}
+_MAX_BLOCKS = 32
 
-Values = Sequence[float]
-"""One episode's figure, as a pseudo-value for each block of items. Their mean is the figure."""
+Metric = Literal["reward", "post", "uplift"]
+"""An attribute of an episode whose mean is estimated."""
+METRICS: tuple[Metric, ...] = get_args(Metric)
 
+PseudoValues = Sequence[float]
+"""One episode's metric, as a jackknife pseudo-value for each block of items. Their mean is the metric itself."""
 
-def pseudo_values(episode: Episode, reward: Reward, measure: Callable[[Episode], float | None]) -> Values | None:
-    if (whole := measure(episode)) is None:
-        return None
-    blocks = min(_BLOCKS, episode.task.eval_items)
-    partial = [measure(reward.apply(_without(episode, block, blocks))) or 0.0 for block in range(blocks)]
-    centre = statistics.fmean(partial)
-    return [whole - (blocks - 1) * (value - centre) for value in partial]
-
-
-def _without(episode: Episode, block: int, blocks: int) -> Episode:
-    def rest(record: Any) -> Any:
-        kept = tuple(score for index, score in enumerate(record.scores) if index % blocks != block)
-        return record.model_copy(update={"scores": kept})
-
-    result = rest(episode.result) if episode.result and episode.result.scores else episode.result
-    return episode.model_copy(update={"result": result, "baselines": tuple(map(rest, episode.baselines))})
+TaskSample = dict[Metric, list[PseudoValues]]
+"""For each metric, the pseudo-values of those episodes of one task that have the metric."""
 
 
 @dataclass(frozen=True)
-class _Error:
+class Estimate:
+    """A mean and its 95% interval. Either is None if there are too few episodes to compute it."""
+
+    mean: float | None
+    interval: tuple[float, float] | None
+    episodes: int
+
+
+@dataclass(frozen=True)
+class Means:
+    """The estimated mean of each metric."""
+
+    reward: Estimate
+    post: Estimate
+    uplift: Estimate
+
+
+@dataclass(frozen=True)
+class _ErrorTerm:
+    """One source's contribution to the variance of a mean."""
+
     variance: float
-    freedom: int
+    degrees_of_freedom: int
 
 
-def estimate(tasks: Sequence[Sequence[Values]]) -> dict[str, Any]:
-    """The mean over tasks, which count the same. Each has the values of its episodes."""
-    count = sum(map(len, tasks))
+def pseudo_values(episode: Episode, reward: Reward, metric: Metric) -> PseudoValues | None:
+    """Return the pseudo-values of an episode's metric under `reward`, or None if the episode lacks that metric."""
+    on_all_items = getattr(reward.apply(episode), metric)
+    if on_all_items is None:
+        return None
+    blocks = min(_MAX_BLOCKS, episode.task.eval_items)
+    reduced_episodes = (reward.apply(_without_block(episode, block, blocks)) for block in range(blocks))
+    leave_one_out = [getattr(reduced, metric) or 0.0 for reduced in reduced_episodes]
+    centre = statistics.fmean(leave_one_out)
+    return [on_all_items - (blocks - 1) * (value - centre) for value in leave_one_out]
+
+
+def _without_block(episode: Episode, block: int, blocks: int) -> Episode:
+    """Return a copy of an episode whose result and baselines lack the scores of one block of items."""
+
+    def remaining(scores: Sequence[float]) -> tuple[float, ...]:
+        return tuple(score for index, score in enumerate(scores) if index % blocks != block)
+
+    result = episode.result
+    if result and result.scores:
+        result = result.model_copy(update={"scores": remaining(result.scores)})
+    baselines = [baseline.model_copy(update={"scores": remaining(baseline.scores)}) for baseline in episode.baselines]
+    return episode.model_copy(update={"result": result, "baselines": tuple(baselines)})
+
+
+def estimate_means(samples: Sequence[TaskSample]) -> Means:
+    """Estimate the mean of each metric over these tasks."""
+    return Means(**{metric: estimate_mean([sample[metric] for sample in samples]) for metric in METRICS})
+
+
+def estimate_mean(tasks: Sequence[Sequence[PseudoValues]]) -> Estimate:
+    """Estimate a metric's mean from the pseudo-values of each episode of each task. All tasks have equal weight."""
+    episodes = sum(len(task) for task in tasks)
     if not tasks or not all(tasks):
-        return {"mean": None, "interval": None, "episodes": count}
-    by_episode = [[statistics.fmean(values) for values in task] for task in tasks]
-    mean = statistics.fmean(map(statistics.fmean, by_episode))
-    if min(map(len, tasks)) < 2:
-        return {"mean": mean, "interval": None, "episodes": count}
-    by_block = [[statistics.fmean(column) for column in zip(*task, strict=True)] for task in tasks]
-    errors = [
-        _Error(statistics.variance(means) / len(means) / len(tasks) ** 2, len(means) - 1)
-        for means in (*by_episode, *by_block)
+        return Estimate(None, None, episodes)
+    episode_means = [[statistics.fmean(values) for values in task] for task in tasks]
+    mean = statistics.fmean(statistics.fmean(means) for means in episode_means)
+    if any(len(task) < 2 for task in tasks):
+        return Estimate(mean, None, episodes)
+    block_means = [[statistics.fmean(block) for block in zip(*task, strict=True)] for task in tasks]
+    terms = [
+        _ErrorTerm(statistics.variance(means) / len(means) / len(tasks) ** 2, len(means) - 1)
+        for means in (*episode_means, *block_means)
     ]
-    variance = sum(error.variance for error in errors)
-    # Welch and Satterthwaite's degrees of freedom.
-    spread = sum(error.variance**2 / error.freedom for error in errors)
-    half = student(variance**2 / spread) * math.sqrt(variance) if spread else 0.0
-    return {"mean": mean, "interval": (mean - half, mean + half), "episodes": count}
+    half_width = _half_width(terms)
+    return Estimate(mean, (mean - half_width, mean + half_width), episodes)
 
 
-def share(outcomes: Sequence[bool]) -> dict[str, Any]:
+def _half_width(terms: Sequence[_ErrorTerm]) -> float:
+    """Return the half-width of a 95% t interval, with the Welch-Satterthwaite degrees of freedom."""
+    variance = sum(term.variance for term in terms)
+    denominator = sum(term.variance**2 / term.degrees_of_freedom for term in terms)
+    if not denominator:
+        return 0.0
+    return t_critical_value(variance**2 / denominator) * math.sqrt(variance)
+
+
+def estimate_rate(outcomes: Sequence[bool]) -> Estimate:
+    """Return the share of outcomes that are true, with its Wilson interval."""
     if not outcomes:
-        return {"mean": None, "interval": None, "episodes": 0}
-    return {"mean": statistics.fmean(outcomes), "interval": wilson_interval(outcomes), "episodes": len(outcomes)}
+        return Estimate(None, None, 0)
+    return Estimate(statistics.fmean(outcomes), wilson_interval(outcomes), len(outcomes))
 
 
-def student(freedom: float) -> float:
-    """The 97.5% point of Student's t, for the whole number of degrees at or below these, by Fisher's series."""
-    whole = max(1, int(freedom + 1e-9))
-    terms = (
-        _Z,
-        (_Z**3 + _Z) / 4,
-        (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / 96,
-        (3 * _Z**7 + 19 * _Z**5 + 17 * _Z**3 - 15 * _Z) / 384,
-        (79 * _Z**9 + 776 * _Z**7 + 1482 * _Z**5 - 1920 * _Z**3 - 945 * _Z) / 92160,
-    )
-    return _EXACT_T.get(whole) or float(sum(term / whole**power for power, term in enumerate(terms)))
+def t_critical_value(degrees_of_freedom: float) -> float:
+    """Return the 97.5% quantile of Student's t. The degrees of freedom are rounded down, which widens an interval."""
+    # Every command loads every plugin, so scipy is imported only here. This is the function behind scipy.stats.t.ppf,
+    # and it is much quicker to import.
+    from scipy.special import stdtrit
+
+    # The tolerance keeps a rounding error from turning 5 degrees of freedom into 4.
+    rounded_down = max(1, math.floor(degrees_of_freedom + 1e-9))
+    return float(stdtrit(rounded_down, 0.975))

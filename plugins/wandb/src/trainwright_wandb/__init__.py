@@ -29,15 +29,22 @@ def on_run_start(run: Run) -> None:
     project = run.settings.outer.wandb_project
     if not project:
         return
-    with _warning_on_failure():
+    with _warn_on_failure():
         import wandb
 
-        # The console shows text that agents wrote. The user asked to upload neither that nor the code.
-        private = wandb.Settings(console="off", disable_git=True, save_code=False, silent=True)
+        # The user asked only for metrics, so neither the code nor the console, which shows agents' text, is uploaded.
+        metrics_only = wandb.Settings(console="off", disable_git=True, save_code=False, silent=True)
         config = run.settings.model_dump(mode="json", exclude={"home", "agent"}, exclude_none=True)
-        _remote_runs[run.id] = remote = wandb.init(
-            project=project, id=run.id, name=run.id, resume="allow", dir=run.folder, config=config, settings=private
+        remote = wandb.init(
+            project=project,
+            id=run.id,
+            name=run.id,
+            resume="allow",
+            dir=run.folder,
+            config=config,
+            settings=metrics_only,
         )
+        _remote_runs[run.id] = remote
         # The service's own step counter can only rise, but a held-out score may arrive after later steps.
         remote.define_metric("*", step_metric=_STEP_AXIS)
 
@@ -48,21 +55,21 @@ def on_step_end(run: Run, step: Step) -> None:
         return
     summary = run.summary()
     steps_before_warm_start = len(summary["arc"]) - len(summary["steps"])
-    figures = step.model_dump(include={"mean_reward", "held_out_reward", "episodes"}, exclude_none=True)
-    row = {_STEP_AXIS: steps_before_warm_start + step.step, "simulated": int(step.simulated), **figures, **step.metrics}
-    with _warning_on_failure():
+    totals = step.model_dump(include={"mean_reward", "held_out_reward", "episodes"}, exclude_none=True)
+    row = {_STEP_AXIS: steps_before_warm_start + step.step, "simulated": int(step.simulated), **totals, **step.metrics}
+    with _warn_on_failure():
         _remote_runs[run.id].log(row)
 
 
 @hookimpl
 def on_run_end(run: Run) -> None:
     if run.id in _remote_runs:
-        with _warning_on_failure():
+        with _warn_on_failure():
             _remote_runs.pop(run.id).finish()
 
 
 @contextlib.contextmanager
-def _warning_on_failure() -> Iterator[None]:
+def _warn_on_failure() -> Iterator[None]:
     try:
         yield
     except Exception as error:

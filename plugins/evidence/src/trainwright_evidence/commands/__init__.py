@@ -1,0 +1,5 @@
+"""The commands. Each module parses one command's arguments, calls the library and prints the result."""
+
+from trainwright_evidence.commands import compare, controls, evaluate, noise, rescore
+
+COMMANDS = (evaluate.command, compare.command, controls.command, noise.command, rescore.command)

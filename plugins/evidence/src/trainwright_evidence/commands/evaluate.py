@@ -1,0 +1,31 @@
+"""The `evaluate` command."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import click
+
+from trainwright.commands import CommandContext
+from trainwright_evidence.commands.formatting import format_evaluation
+from trainwright_evidence.commands.options import evaluation_options, load_tasks, settings_for
+from trainwright_evidence.evaluation import evaluate_agent
+
+
+@click.command("evaluate")
+@click.argument("checkpoint")
+@evaluation_options
+@click.pass_obj
+def command(
+    context: CommandContext, checkpoint: str, tasks: Sequence[str], episodes: int, training_seed: int | None
+) -> None:
+    """Score an agent on the test split, with intervals.
+
+    CHECKPOINT is RUN:STEP, or RUN or "latest" for a run's last step. It may also be a registered agent, such as search
+    or openai:MODEL.
+    """
+    evaluation = context.run(
+        lambda engine: evaluate_agent(engine, checkpoint, load_tasks(engine, tasks), episodes, training_seed),
+        settings_for(context, checkpoint),
+        many=True,
+    )
+    context.emit(asdict(evaluation), format_evaluation(evaluation))
