@@ -1,4 +1,4 @@
-"""The manual's examples work, and its references are complete."""
+"""The examples in the docs work, and their references are complete."""
 
 import re
 import subprocess
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import trainwright as tw
+from lab import install
 from stand_ins import SUBMIT, Script
 from trainwright.effective_settings import effective_settings
 
@@ -17,7 +18,20 @@ DOCS = ROOT / "docs"
 
 
 def blocks(page, language):
+    """Return the text of each of a page's code blocks in this language."""
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def block_with(page, language, text):
+    """Return the page's only code block that contains `text`."""
+    (block,) = [block for block in blocks(page, language) if text in block]
+    return block
+
+
+def anchors(page):
+    """Return the anchor that GitHub gives each of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 @pytest.mark.parametrize("path", sorted((DOCS / "examples").rglob("*.toml")), ids=lambda path: path.name)
@@ -27,10 +41,11 @@ def test_every_example_file_loads(path):
     assert all(engine.task(spec) for spec in (engine.settings.task, *engine.settings.outer.tasks))
 
 
-def test_the_manuals_job_is_valid(lab):
+@pytest.mark.parametrize("marker", ["[rubric]", "[[stage]]"])
+def test_the_manuals_jobs_are_valid(lab, marker):
     (lab.folder / "job").mkdir()
     (lab.folder / "job/environment.py").write_text(blocks("jobs.md", "python")[0])
-    (lab.folder / "job/job.toml").write_text(blocks("jobs.md", "toml")[0])
+    (lab.folder / "job/job.toml").write_text(block_with("jobs.md", "toml", marker))
     assert lab.json("validate", "job", "--task", "calc_chain", "--set", "inner.type=torch")["ok"]
 
 
@@ -72,23 +87,48 @@ async def test_the_manuals_plugin_scores(lab):
         assert (await engine.run_episode(engine.task(), Script(SUBMIT), 0)).reward == 1 - 1 / 40
 
 
+def test_the_manuals_session_prints_what_the_manual_shows(lab, monkeypatch, capsys):
+    monkeypatch.setenv("TRAINWRIGHT_PROVIDER__TYPE", "simulator")
+    exec(block_with("plugins.md", "python", "open_episode"), {})
+    assert capsys.readouterr().out == "Accepted.\ncompleted\n"
+
+
+def test_the_manuals_command_runs(lab):
+    (lab.site / "my_command.py").write_text(block_with("plugins.md", "python", "register_commands"))
+    install(lab.site, "my-command", "my_command")
+    assert 0 < lab.json("baseline", "--set", "provider.type=simulator")["best"] < 1
+
+
+async def test_the_manuals_migration_adds_its_table(lab):
+    async with lab.engine() as engine:
+        exec(block_with("plugins.md", "python", "add_tables"), {"home": engine.home})
+        assert engine.home.database.rows("SELECT * FROM my_cloud_disks") == []
+
+
 def test_every_setting_is_in_the_config_reference():
     text = (DOCS / "config.md").read_text() + (DOCS / "own-data.md").read_text()
     tables = [
         field.annotation for field in tw.Settings.model_fields.values() if hasattr(field.annotation, "model_fields")
     ]
     tables += [entry.plugin.Config for entry in tw.Registry().entries() if entry.kind != "command"]
-    keys = {key for table in tables for key in table.model_fields} - {"terms", "found"}  # Nobody sets the second.
+    # `terms` holds other tables, and the dataset family fills in `found` itself.
+    keys = {key for table in tables for key in table.model_fields} - {"terms", "found"}
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", text)}
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "CONTRIBUTING.md"])
+def test_every_source_file_that_a_page_names_exists(page):
+    # A path starts at the repository's root, inside the core's package, or with the name of a plugin's package.
+    bases = [ROOT, ROOT / "core/src/trainwright", *ROOT.glob("*/*/src")]
+    paths = set(re.findall(r"`([\w/-]+\.py)`", (DOCS / page).read_text())) - {"environment.py"}  # Agents write that.
+    assert paths
+    assert not {path for path in paths if not any((base / path).is_file() for base in bases)}
 
 
 def test_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *DOCS.glob("*.md")):
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page.name, target)
             if anchor:
-                headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
-                    page.name,
-                    anchor,
-                )
+                assert anchor in anchors(linked), (page.name, anchor)
