@@ -53,6 +53,6 @@ def test_status_gives_the_essentials_and_a_watch_ends_quietly(lab, monkeypatch):
     run = lab.json("train", "--outer", "repeater", "--steps", 1, "--set", "budget.total_usd=9", *MOCK)
     assert lab.json("status")["episodes"] == {"completed": 2}
     events = iter([lambda: lab.json("train", "--resume", "--steps", 2), lambda: signal.raise_signal(signal.SIGINT)])
-    monkeypatch.setattr("trainwright.cli.watching.sleep", lambda _: next(events)())
+    monkeypatch.setattr("trainwright.cli.status.sleep", lambda _: next(events)())
     code, printed, _ = lab.cli("status", "--watch")
     assert code == 0 and f"{run['id']}, step 2 of 2 (simulated)" in printed and "$0.00 of $9.00" in printed

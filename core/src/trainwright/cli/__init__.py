@@ -1,1 +1,1 @@
-"""The command line. A command parses, calls the library and prints."""
+"""The command line. Each command has a module of its own name, which parses, calls the library and prints."""

@@ -1,10 +1,9 @@
-"""The options that every command takes, before or after its name, and what they set up."""
+"""The object that every command is given. It loads the settings, runs the engine and prints the result."""
 
 import asyncio
 import contextlib
 import functools
 import json
-import logging
 import os
 import signal
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -13,129 +12,162 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from trainwright.archive import Archive
-from trainwright.cli.progress import ProgressLines
-from trainwright.cli.terminal import inert, print_note
+from trainwright.cli.log_file import logging_to
+from trainwright.cli.progress import ProgressPrinter
+from trainwright.cli.terminal import printable
 from trainwright.config.layers import Assignment, merge_layers, read_layers
 from trainwright.config.schema import Settings
 from trainwright.engine import Engine
 from trainwright.inputs.tables import flatten
-from trainwright.log import LOGGER
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.registry import Registry
-from trainwright.store.home import DATABASE, Home
+from trainwright.store.home import Home
 
 _T = TypeVar("_T")
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS_TO_EXIT_AT_ONCE = 3
 
 
 class Interrupted(Exception):
-    def __init__(self, number: int) -> None:
+    """Raised when a signal has stopped a command's work."""
+
+    def __init__(self, signal_number: int) -> None:
         super().__init__("interrupted; finished work is saved")
-        self.exit_code = 128 + number
+        self.exit_code = 128 + signal_number
 
 
 @dataclass
-class CommandContext:
-    output: TextIO
-    config: Path | None = None
+class SharedOptions:
+    """The values of the options that commands share. They are filled in while the command line is parsed."""
+
+    config_file: Path | None = None
     overrides: list[str] = field(default_factory=list)
+    """The text of each `--set`."""
     flags: list[Assignment] = field(default_factory=list)
+    """The settings that flags such as `--task` gave."""
     as_json: bool = False
     debug: bool = False
     unsafe_no_sandbox: bool = False
 
+
+class CommandContext:
+    """Gives a command its settings, an engine and a way to print its result. A command gets it from `click.pass_obj`.
+
+    For example:
+
+        @click.command()
+        @shared_options
+        @click.pass_obj
+        def best(context: CommandContext) -> None:
+            baselines = context.run(lambda engine: engine.baselines(engine.task()))
+            score = max(baseline.mean for baseline in baselines)
+            context.emit({"score": score}, f"The best untrained model scores {score:.3f}.")
+    """
+
+    def __init__(self, _options: SharedOptions, _output: TextIO) -> None:
+        self._options = _options
+        self._output = _output
+
+    @property
+    def as_json(self) -> bool:
+        """Whether `--json` was given."""
+        return self._options.as_json
+
     @functools.cached_property
     def registry(self) -> Registry:
+        """The installed plugins, which are loaded on first use. Raises TrainwrightError if one fails to load."""
         return Registry()
 
     def settings(self, *, run: str | None = None, defaults: Mapping[str, Any] | None = None) -> Settings:
         """Return the settings that the files, the environment and the flags give.
 
         Keys that these leave out come from `defaults`, by dotted key, and then from the stored settings of `run`.
+        Raises ConfigError for an invalid setting, and TrainwrightError if the home has no such run.
         """
-        beneath: list[Assignment] = []
+        fallbacks: list[Assignment] = []
         if run:
             with Archive(self.settings().home) as archive:
-                beneath += [(key, value, run) for key, value in flatten(archive.run(run)["settings"])]
-        beneath += [(tuple(key.split(".")), value, "default") for key, value in (defaults or {}).items()]
-        return merge_layers([beneath, *read_layers(self.config, self.overrides), self.flags])
+                fallbacks += [(key, value, run) for key, value in flatten(archive.run(run)["settings"])]
+        if defaults:
+            fallbacks += [(tuple(key.split(".")), value, "default") for key, value in defaults.items()]
+        options = self._options
+        return merge_layers([fallbacks, *read_layers(options.config_file, options.overrides), options.flags])
 
     def find_checkpoint(self, name: str) -> Checkpoint | None:
         """Return the checkpoint of this name, or None if there is no home. Raises TrainwrightError if none matches."""
-        with self.existing_home() as home:
+        with existing_home(self.settings()) as home:
             return find_checkpoint(home.runs, name) if home else None
-
-    @contextlib.contextmanager
-    def existing_home(self) -> Iterator[Home | None]:
-        """For commands that only look, and so must not make a home."""
-        path = self.settings().home.expanduser()
-        with contextlib.closing(Home(path)) if (path / DATABASE).exists() else contextlib.nullcontext() as home:
-            yield home
 
     def run(
         self, work: Callable[[Engine], Awaitable[_T]], settings: Settings | None = None, *, many: bool = False
     ) -> _T:
-        """Run work on an engine. A signal cancels it, which stops its jobs."""
+        """Call `work` with an engine, wait for it, and return its result. Progress is printed to standard error.
+
+        The engine has the given `settings`, or by default those of `settings()`. Set `many` if the work plays several
+        episodes at once, so that each line of progress names its episode.
+
+        Ctrl-C, SIGTERM or SIGHUP cancels the work and stops its jobs. This method then raises an exception, which the
+        command should let through, because it sets the exit code.
+        """
         settings = settings or self.settings()
         engine = Engine(
             settings,
             registry=self.registry,
-            on_progress=ProgressLines(labelled=many),
-            unsafe_no_sandbox=self.unsafe_no_sandbox,
+            on_progress=ProgressPrinter(many_episodes=many),
+            unsafe_no_sandbox=self._options.unsafe_no_sandbox,
         )
-        received: list[int] = []
+        received_signals: list[int] = []
 
-        async def main() -> _T:
+        async def run_work() -> _T:
             async with engine:
-                task = asyncio.ensure_future(work(engine))
-                for number in _SIGNALS:
-                    if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # As under nohup.
-                        asyncio.get_running_loop().add_signal_handler(number, interrupt, task, number)
-                return await task
-
-        def interrupt(task: asyncio.Future[_T], number: int) -> None:
-            received.append(number)
-            if len(received) == 1:
-                task.cancel()
-            elif len(received) > 2:
-                os._exit(128 + number)
+                future = asyncio.ensure_future(work(engine))
+                _cancel_on_signals(future, received_signals)
+                return await future
 
         try:
-            with _logging_to(settings.home.expanduser(), debug=self.debug):
-                return asyncio.run(main())
+            with logging_to(settings.home.expanduser(), debug=self._options.debug):
+                return asyncio.run(run_work())
         except asyncio.CancelledError:
-            raise Interrupted(received[0] if received else signal.SIGINT) from None
+            raise Interrupted(received_signals[0] if received_signals else signal.SIGINT) from None
 
     def emit(self, value: Any, text: str) -> None:
-        """Print a command's one result."""
-        print(json.dumps(value, indent=2) if self.as_json else inert(text), file=self.output, flush=True)
+        """Print the command's result: `value` as JSON if `--json` was given, and otherwise `text`.
+
+        Call this once, because `--json` promises a single JSON value. Control characters in `text` are escaped.
+        """
+        print(json.dumps(value, indent=2) if self.as_json else printable(text), file=self._output, flush=True)
 
 
-class _LogLines(logging.Handler):
-    """Writes JSON lines into a home once there is one, and shows warnings."""
+class CliContext(CommandContext):
+    """The context as the core's own command line sees it. What this class adds is not part of the public API."""
 
-    def __init__(self, home: Path, *, debug: bool) -> None:
-        super().__init__()
-        self._file, self._debug = home / "trainwright.log", debug
-
-    def emit(self, record: logging.LogRecord) -> None:
-        line = record.getMessage()
-        with contextlib.suppress(OSError), self._file.open("a", encoding="utf-8") as file:
-            file.write(line + "\n")
-        if self._debug:
-            print_note(line)
-        elif record.levelno == logging.WARNING:
-            event = json.loads(line)
-            print_note(": ".join(str(event[key]) for key in ("event", "cause") if key in event))
+    def __init__(self, options: SharedOptions, output: TextIO) -> None:
+        super().__init__(options, output)
+        self.options = options
+        self.output = output
 
 
 @contextlib.contextmanager
-def _logging_to(home: Path, *, debug: bool) -> Iterator[None]:
-    logger, handler = logging.getLogger(LOGGER), _LogLines(home, debug=debug)
-    logger.setLevel(logging.DEBUG if debug else logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+def existing_home(settings: Settings) -> Iterator[Home | None]:
+    """Open the home, or yield None if there is none. A command that only reads must not create a home."""
+    if not Home.exists(settings.home):
+        yield None
+        return
+    with contextlib.closing(Home(settings.home.expanduser())) as home:
+        yield home
+
+
+def _cancel_on_signals(future: asyncio.Future[Any], received: list[int]) -> None:
+    """Cancel `future` on the first signal, and exit without cleaning up on the third. `received` lists the signals."""
+
+    def on_signal(number: int) -> None:
+        received.append(number)
+        if len(received) == 1:
+            future.cancel()
+        elif len(received) >= _SIGNALS_TO_EXIT_AT_ONCE:
+            os._exit(128 + number)
+
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # Under nohup, a hangup must stay ignored.
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)

@@ -1,96 +1,124 @@
-"""The options that commands share. They may be given before or after the command's name."""
+"""The options that commands share. Their values go into the command's context, and not into its arguments."""
 
 import functools
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from trainwright.cli.context import CommandContext
+from trainwright.cli.context import CliContext, CommandContext, SharedOptions
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def _noted(apply: Callable[[CommandContext, Any], None], *names: str, **details: Any) -> Callable[[_Command], _Command]:
-    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> None:
-        if value is not None and value is not False:
-            apply(context.find_object(CommandContext) or CommandContext(sys.stdout), value)
-
-    return click.option(*names, expose_value=False, callback=callback, **details)
-
-
 def setting_option(flag: str, key: str, help: str, **details: Any) -> Callable[[_Command], _Command]:
-    """A flag that is short for `--set key=VALUE`."""
-    path = tuple(key.split("."))
-    return _noted(lambda call, value: call.flags.append((path, value, flag)), flag, help=help, **details)
+    """Return a decorator that adds `flag` as a short form of `--set key=VALUE`. `details` go to `click.option`."""
+
+    def store(options: SharedOptions, value: Any) -> None:
+        options.flags.append((tuple(key.split(".")), value, flag))
+
+    return _stored_option(flag, store, help=help, **details)
 
 
 def shared_options(command: _Command) -> _Command:
-    def switch(flag: str, name: str, help: str) -> Callable[[_Command], _Command]:
-        return _noted(lambda call, _: setattr(call, name, True), flag, is_flag=True, help=help)
+    """Add `--home`, `--config`, `--set`, `--json`, `--debug` and `--unsafe-no-sandbox`.
 
-    options = [
-        setting_option("--home", "home", "Where all state is kept.  [default: ./runs]", metavar="DIR"),
-        _noted(
-            lambda call, path: setattr(call, "config", Path(path)),
-            "--config",
-            metavar="FILE",
-            help="Settings.  [default: ./trainwright.toml]",
+    Every command should have these options, so that a user can give them before or after the command's name.
+    """
+    return _add_options(
+        command,
+        setting_option("--home", "home", "The folder that holds all state.  [default: ./runs]", metavar="DIR"),
+        _stored_option(
+            "--config", _store_config_file, metavar="FILE", help="The settings file.  [default: ./trainwright.toml]"
         ),
-        _noted(
-            lambda call, texts: call.overrides.extend(texts),
-            "--set",
-            multiple=True,
-            metavar="KEY=VALUE",
-            help="Change one setting.",
-        ),
-        switch("--json", "as_json", "Print one JSON value."),
-        switch("--debug", "debug", "Show logs and tracebacks."),
-        switch("--unsafe-no-sandbox", "unsafe_no_sandbox", "Run agent code even where it cannot be confined."),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+        _stored_option("--set", _store_overrides, multiple=True, metavar="KEY=VALUE", help="Change one setting."),
+        _switch("--json", "as_json", "Print the result as one JSON value."),
+        _switch("--debug", "debug", "Show logs and tracebacks."),
+        _switch("--unsafe-no-sandbox", "unsafe_no_sandbox", "Run agent code even where it cannot be confined."),
+    )
 
 
 def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a plugin's click command: adds `--home`, `--json` and the other shared options.
+    """Add `--home`, `--json` and the other shared options to a plugin's click command.
 
-    The function is first given the settings, and `emit(value, text)`, which prints one or the other as its result.
+    The function's first two arguments are the settings and `emit(value, text)`. `emit` prints the command's result:
+    `value` as JSON if `--json` was given, and otherwise `text`.
     """
 
     @functools.wraps(function)
-    def command(call: CommandContext, /, **options: Any) -> Any:
-        return function(call.settings(), call.emit, **options)
+    def command(context: CommandContext, /, **options: Any) -> Any:
+        return function(context.settings(), context.emit, **options)
 
     return shared_options(click.pass_obj(command))
 
 
 def task_options(command: _Command) -> _Command:
-    task = setting_option(
-        "--task", "task", "family[:level], or a task file.  [default: calc_chain:tiny]", metavar="TASK"
+    """Add `--task` and `--base-model`."""
+    return _add_options(
+        command,
+        setting_option("--task", "task", "family[:level], or a task file.  [default: calc_chain:tiny]", metavar="TASK"),
+        setting_option("--base-model", "base_model", "Allow only this small model in the task.", metavar="MODEL"),
     )
-    model = setting_option("--base-model", "base_model", "The only small model that the task allows.", metavar="MODEL")
-    return task(model(command))
 
 
 def provider_option(command: _Command) -> _Command:
+    """Add `--provider`."""
     return setting_option("--provider", "provider.type", "Where jobs run.  [default: local]", metavar="NAME")(command)
 
 
 def seed_option(command: _Command) -> _Command:
-    return setting_option("--seed", "seed", "Seeds the agent and the training.  [default: 0]", type=int)(command)
+    """Add `--seed`."""
+    return setting_option("--seed", "seed", "The seed of the agent and the training.  [default: 0]", type=int)(command)
 
 
 def agent_options(command: _Command) -> _Command:
-    agent = "Who writes the job.  [default: reference, or openai with --model]"
-    options = [
-        setting_option("--agent", "agent.type", agent, metavar="NAME"),
+    """Add `--agent`, `--model` and `--base-url`."""
+    agent_help = "The agent that writes the job.  [default: reference, or openai with --model]"
+    return _add_options(
+        command,
+        setting_option("--agent", "agent.type", agent_help, metavar="NAME"),
         setting_option("--model", "agent.model", "The agent's model.", metavar="MODEL"),
         setting_option("--base-url", "agent.base_url", "The agent's endpoint.  [default: OpenRouter]", metavar="URL"),
-    ]
-    for option in reversed(options):
+    )
+
+
+def outer_option(command: _Command) -> _Command:
+    """Add `--outer`."""
+    return setting_option("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")(command)
+
+
+def folder_argument(command: _Command) -> _Command:
+    """Add the argument DIR, which the command receives as `folder`."""
+    return click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))(command)
+
+
+def _add_options(command: _Command, *options: Callable[[_Command], _Command]) -> _Command:
+    for option in reversed(options):  # Click lists the option that was added last first.
         command = option(command)
     return command
+
+
+def _stored_option(
+    flag: str, store: Callable[[SharedOptions, Any], None], **details: Any
+) -> Callable[[_Command], _Command]:
+    """Return a decorator that adds an option whose value, if it is given, goes to `store`."""
+
+    def callback(click_context: click.Context, parameter: click.Parameter, value: Any) -> None:
+        context = click_context.find_object(CliContext)  # There is none if a test invokes the command by itself.
+        if context and value is not None and value is not False:
+            store(context.options, value)
+
+    return click.option(flag, expose_value=False, callback=callback, **details)
+
+
+def _switch(flag: str, attribute: str, help: str) -> Callable[[_Command], _Command]:
+    return _stored_option(flag, lambda options, _: setattr(options, attribute, True), is_flag=True, help=help)
+
+
+def _store_config_file(options: SharedOptions, path: str) -> None:
+    options.config_file = Path(path)
+
+
+def _store_overrides(options: SharedOptions, overrides: tuple[str, ...]) -> None:
+    options.overrides.extend(overrides)

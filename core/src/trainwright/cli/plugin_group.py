@@ -1,7 +1,5 @@
 """A click group that also offers the commands of plugins."""
 
-import contextlib
-
 import click
 
 from trainwright.defaults import INSTALL_HINTS
@@ -9,16 +7,23 @@ from trainwright.errors import TrainwrightError
 
 
 class GroupWithPlugins(click.Group):
-    """Plugins are loaded only when one of their commands is needed, so that `doctor` runs even if one is broken."""
+    """Loads the plugins only when one of their commands is needed, so that `doctor` runs even if a plugin is broken.
+
+    A plugin adds a command to a subgroup by putting the subgroup's name first, as in "export model".
+    """
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from_plugins: list[str] = []
-        with contextlib.suppress(TrainwrightError):
-            for entry in ctx.obj.registry.entries("command"):
-                group, _, name = entry.name.rpartition(" ")
-                if group == self._group_name(ctx):
-                    from_plugins.append(name)
-        return list(dict.fromkeys([*self.commands, *from_plugins]))
+        """List the group's own commands in the order given, and then the commands of plugins, package by package."""
+        names = list(self.commands)
+        try:
+            entries = ctx.obj.registry.entries("command")
+        except TrainwrightError:  # `--help` must work even if a plugin is broken.
+            return names
+        for entry in sorted(entries, key=lambda entry: entry.distribution):
+            group, _, name = entry.name.rpartition(" ")
+            if group == self._group_name(ctx) and name not in names:
+                names.append(name)
+        return names
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in self.commands:

@@ -1,30 +1,37 @@
-"""Progress on standard error: a line for each change, with the episode's stage, step, reward and time left."""
+"""Prints progress to standard error: one line for each change, with the stage, step, reward and time left."""
 
 import time
 
 from trainwright.cli.terminal import format_duration, print_note
 from trainwright.jobs.result import Progress
 
-_QUIET_STAGES = ("starting", ": starting", ": queued")
+_SILENT_STAGE_ENDINGS = ("starting", ": queued")
 
 
-class ProgressLines:
-    """With `labelled`, each line names its episode, since several run at once."""
+class ProgressPrinter:
+    """An engine's `on_progress`. If `many_episodes` run at once, each line names its episode."""
 
-    def __init__(self, *, labelled: bool) -> None:
-        self._labelled, self._began = labelled, time.monotonic()
+    def __init__(self, *, many_episodes: bool) -> None:
+        self._many_episodes = many_episodes
+        self._started = time.monotonic()
 
     def __call__(self, episode: str, progress: Progress) -> None:
-        now = time.monotonic()
-        if progress.stage.endswith(_QUIET_STAGES) or (
-            self._labelled and progress.stage == "agent" and progress.step != 1
-        ):
+        if self._is_silent(progress):
             return
-        parts = [f"[{format_duration(now - self._began)}]", episode[-8:] if self._labelled else "", progress.stage]
+        parts = [f"[{format_duration(time.monotonic() - self._started)}]"]
+        if self._many_episodes and episode:
+            parts.append(episode[-8:])
+        parts.append(progress.stage)
         if progress.step is not None:
             parts.append(f"{progress.step}/{progress.steps}" if progress.steps else f"turn {progress.step}")
         if progress.reward is not None:
             parts.append(f" reward {progress.reward:.3f}")
-        if left := progress.seconds_left:
-            parts.append(f" {format_duration(left)} left")
-        print_note(" ".join(filter(None, parts)))
+        if progress.seconds_left:
+            parts.append(f" {format_duration(progress.seconds_left)} left")
+        print_note(" ".join(parts))
+
+    def _is_silent(self, progress: Progress) -> bool:
+        if progress.stage.endswith(_SILENT_STAGE_ENDINGS):
+            return True
+        # A line for every turn of every agent would bury the rest, so only each agent's first turn is shown.
+        return self._many_episodes and progress.stage == "agent" and progress.step != 1

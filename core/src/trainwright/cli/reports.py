@@ -1,108 +1,125 @@
-"""Records as a person reads them."""
+"""The reports on an episode and on a run, which several commands print."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from trainwright.cli.terminal import format_duration, format_number, format_table, format_usd
+from trainwright.cli.terminal import format_duration, format_number, format_table, format_usd, with_mark
+from trainwright.jobs.settings import Stage
 from trainwright.records.episode import Episode
+from trainwright.tasks.task import GRPO
 
-
-def marks(episode: Episode) -> list[str]:
-    flags = {"scripted": episode.agent.scripted, "cached": episode.cached, "simulated": episode.simulated}
-    return [name for name, present in flags.items() if present]
+Row = tuple[str, object]
+"""A label and its value."""
 
 
 def episode_report(episode: Episode) -> str:
-    agent = " ".join(filter(None, (episode.agent.name, episode.agent.model, "(scripted)" * episode.agent.scripted)))
-    rows: list[tuple[str, object]] = [
-        ("episode", episode.id),
-        (
-            "status",
-            episode.status + " (simulated)" * episode.simulated + (f": {episode.error}" if episode.error else ""),
-        ),
-        ("task", episode.task.name),
-        ("agent", f"{agent}; turns {episode.turns}, attempts {episode.attempts}"),
-        *(("problem", problem) for problems in episode.submissions[-1:] for problem in problems),
-        *experiment_rows(episode.summary()),
-    ]
-    if job := episode.settings:
-        rows.append(
-            ("job", f"{job.base_model}, {job.steps} steps at lr {job.learning_rate:g}" + " (cached)" * episode.cached)
-        )
-    if trained := episode.result and episode.result.trained:
-        layers = ", ".join(trained.sandbox) or "none"
-        rows.append(("training", f"{format_duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}"))
-    if interval := episode.uplift_ci:
-        overlap = (
-            f", of which {trained.overlap:.1%} were also trained on" if trained and trained.overlap is not None else ""
-        )
-        items = f"{episode.task.eval_items} {episode.split} items"
-        rows += [
-            (
-                "score",
-                f"{format_number(episode.pre)} → {format_number(episode.post)} on {items}{overlap}",
-            ),
-            (
-                "uplift",
-                f"{format_number(episode.uplift, '+.3f')} over the best baseline of {format_number(episode.best_pre)}, "
-                f"95% interval {interval[0]:+.3f} to {interval[1]:+.3f}",
-            ),
+    """Describe an episode: its agent, its job, its scores, its reward and its cost."""
+    return format_table(
+        [
+            ("episode", episode.id),
+            ("status", _status(episode)),
+            ("task", episode.task.name),
+            *_agent_rows(episode),
+            *experiment_rows(episode.summary()),
+            *_job_rows(episode),
+            *_training_rows(episode),
+            *_score_rows(episode),
+            *_reward_rows(episode),
+            ("agent tokens", f"{episode.input_tokens:,} in, {episode.output_tokens:,} out"),
+            ("cost", format_usd(episode.cost_usd)),
+            ("folder", episode.path),
         ]
-    if episode.hardware_mismatch:
-        rows.append(("warning", "the baseline was scored on other hardware, which alone can move a score"))
-    rows.append(("reward", "none" if episode.reward is None else format_number(episode.reward)))
-    if episode.terms and episode.status != "no_submission":
-        weights = episode.reward_settings.weights
-        rows += [(f"  {name}", f"{value:.3f} x {weights[name]:g}") for name, value in episode.terms.items()]
-    rows += [
-        ("agent tokens", f"{episode.input_tokens:,} in, {episode.output_tokens:,} out"),
-        ("cost", format_usd(episode.cost_usd)),
-        ("folder", episode.path),
-    ]
-    return format_table(rows)
+    )
 
 
 def experiment_rows(episode: Mapping[str, Any]) -> list[tuple[str, object]]:
-    def outcome(experiment: Mapping[str, Any]) -> str:
+    """Return a row for `format_table` about each experiment. `episode` is the result of `Episode.summary`."""
+    rows: list[Row] = []
+    for experiment in episode["experiments"]:
         if experiment["dev_score"] is None:
-            return str(experiment["error"] or "not finished")
-        return f"dev score {experiment['dev_score']:.3f}, {experiment['tokens']:,} tokens"
-
-    return [
-        (f"experiment {one['number']}", outcome(one) + " (chosen)" * (one["number"] == episode["chosen"]))
-        for one in episode["experiments"]
-    ]
+            outcome = str(experiment["error"] or "not finished")
+        else:
+            outcome = f"dev score {experiment['dev_score']:.3f}, {experiment['tokens']:,} tokens"
+        is_chosen = experiment["number"] == episode["chosen"]
+        rows.append((f"experiment {experiment['number']}", with_mark(outcome, "chosen", is_chosen)))
+    return rows
 
 
 def run_report(run: Mapping[str, Any]) -> str:
-    """A warm-started run is shown after the steps that it goes on from."""
-    rows = [
-        (
-            step["arc_step"],
-            format_number(step["mean_reward"]),
-            step["episodes"],
-            format_number(step["held_out_reward"]),
-            step["checkpoint"] and f"{step['run']}:{step['step']}",
-        )
-        for step in run["arc"]
-    ]
-    table = format_table([("step", "mean reward", "episodes", "held out", "checkpoint"), *rows])
-    origin = f", warm-started from {run['start']}" if run["start"] else ""
-    return f"{run['id']}{' (simulated)' * run['simulated']}{origin}\n{table}\nfolder: {run['path']}"
+    """Describe a run's steps from its summary. A warm-started run is shown after the steps that it continues from."""
+    title = with_mark(run["id"], "simulated", run["simulated"])
+    if run["start"]:
+        title += f", warm-started from {run['start']}"
+    rows: list[tuple[object, ...]] = [("step", "mean reward", "episodes", "held out", "checkpoint")]
+    for step in run["arc"]:
+        mean_reward, held_out_reward = format_number(step["mean_reward"]), format_number(step["held_out_reward"])
+        checkpoint = f"{step['run']}:{step['step']}" if step["checkpoint"] else None
+        rows.append((step["arc_step"], mean_reward, step["episodes"], held_out_reward, checkpoint))
+    return f"{title}\n{format_table(rows)}\nfolder: {run['path']}"
 
 
-def estimate_report(expected: Mapping[str, Any]) -> str:
-    rows: list[tuple[str, object]] = [("to do", f"{expected['steps']} steps, {expected['episodes']} episodes")]
-    for task in expected["tasks"]:
-        basis = "as measured in this home" if task["measured"] else "its time limit, since none was measured"
-        place = f" on {task['gpu']} at {format_usd(task['usd_per_hour'])} an hour" * bool(task["gpu"])
-        rows.append((task["task"], f"{format_duration(task['seconds_per_job'])} a job{place} ({basis})"))
-    rows += [(f"cost of {kind}", format_usd(usd)) for kind, usd in expected["usd"].items()]
-    unknown = ", plus what is unknown" * (None in expected["usd"].values())
-    rows += [
-        ("total", format_usd(expected["total_usd"]) + unknown + " (simulated)" * expected["simulated"]),
-        ("time in jobs", f"{format_duration(expected['seconds'])}, {expected['jobs_at_once']} at once"),
-    ]
-    if expected["stopped_by"]:
-        rows.append(("warning", f"{expected['stopped_by']} would stop it early"))
-    return format_table(rows)
+def _status(episode: Episode) -> str:
+    status = with_mark(episode.status, "simulated", episode.simulated)
+    return f"{status}: {episode.error}" if episode.error else status
+
+
+def _agent_rows(episode: Episode) -> list[Row]:
+    agent = episode.agent
+    name = with_mark(f"{agent.name} {agent.model}" if agent.model else agent.name, "scripted", agent.scripted)
+    rows: list[Row] = [("agent", f"{name}; turns {episode.turns}, attempts {episode.attempts}")]
+    if episode.submissions:
+        rows += [("problem", problem) for problem in episode.submissions[-1]]
+    return rows
+
+
+def _job_rows(episode: Episode) -> list[Row]:
+    """Describe the job in one row if it is a single GRPO stage, and otherwise add a row for each stage."""
+    if episode.settings is None:
+        return []
+    base_model, stages = episode.settings.base_model, episode.settings.stages
+    if [stage.method for stage in stages] == [GRPO]:
+        return [("job", with_mark(f"{base_model}, {_schedule(stages[0])}", "cached", episode.cached))]
+    rows: list[Row] = [("job", with_mark(base_model, "cached", episode.cached))]
+    for number, stage in enumerate(stages, 1):
+        rows.append((f"  stage {number}", f"{stage.method}, {_schedule(stage)}"))
+    return rows
+
+
+def _schedule(stage: Stage) -> str:
+    return f"{stage.steps} steps at lr {stage.learning_rate:g}"
+
+
+def _training_rows(episode: Episode) -> list[Row]:
+    trained = episode.result.trained if episode.result else None
+    if trained is None:
+        return []
+    layers = ", ".join(trained.sandbox) or "none"
+    return [("training", f"{format_duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}")]
+
+
+def _score_rows(episode: Episode) -> list[Row]:
+    interval = episode.uplift_ci
+    if interval is None:
+        return []
+    items = f"{episode.task.eval_items} {episode.split} items"
+    score = f"{format_number(episode.pre)} → {format_number(episode.post)} on {items}"
+    trained = episode.result.trained if episode.result else None
+    if trained and trained.overlap is not None:
+        score += f", of which {trained.overlap:.1%} were also trained on"
+    uplift = (
+        f"{format_number(episode.uplift, '+.3f')} over the best baseline of {format_number(episode.best_pre)}, "
+        f"95% interval {interval[0]:+.3f} to {interval[1]:+.3f}"
+    )
+    rows: list[Row] = [("score", score), ("uplift", uplift)]
+    if episode.hardware_mismatch:
+        rows.append(("warning", "the baseline was scored on other hardware, which alone can move a score"))
+    return rows
+
+
+def _reward_rows(episode: Episode) -> list[Row]:
+    rows: list[Row] = [("reward", "none" if episode.reward is None else format_number(episode.reward))]
+    # An agent that never submitted gets a fixed reward, which is not the sum of the terms.
+    if episode.terms and episode.status != "no_submission":
+        weights = episode.reward_settings.weights
+        rows += [(f"  {name}", f"{value:.3f} x {weights[name]:g}") for name, value in episode.terms.items()]
+    return rows

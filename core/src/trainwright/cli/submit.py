@@ -1,0 +1,23 @@
+"""`trainwright submit`."""
+
+from pathlib import Path
+
+import click
+
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import folder_argument, provider_option, seed_option, shared_options, task_options
+from trainwright.cli.reports import episode_report
+
+
+@click.command()
+@folder_argument
+@task_options
+@provider_option
+@seed_option
+@shared_options
+@click.pass_obj
+def submit(context: CommandContext, folder: Path) -> int:
+    """Train and score a workspace."""
+    episode = context.run(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed))
+    context.emit(episode.summary(), episode_report(episode))
+    return 0 if episode.passed and episode.reward is not None else 1

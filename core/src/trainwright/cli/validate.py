@@ -1,0 +1,22 @@
+"""`trainwright validate`."""
+
+from pathlib import Path
+
+import click
+
+from trainwright.cli.context import CommandContext
+from trainwright.cli.options import folder_argument, shared_options, task_options
+
+
+@click.command()
+@folder_argument
+@task_options
+@shared_options
+@click.pass_obj
+def validate(context: CommandContext, folder: Path) -> int:
+    """Check a workspace, and list its problems."""
+    verdict = context.run(lambda engine: engine.validate(engine.task(), folder))
+    problems = [problem.model_dump() for problem in verdict.problems]
+    text = "\n".join(f"{problem} [{problem.code}]" for problem in verdict.problems)
+    context.emit({"ok": verdict.ok, "problems": problems}, text or "The workspace is valid.")
+    return 0 if verdict.ok else 1
