@@ -12,6 +12,7 @@ import importlib.util
 if importlib.util.find_spec("pytest"):
     import pytest
 
+    # With this, a failed assertion in a suite shows its values, as it would in a test file.
     pytest.register_assert_rewrite(*(f"{__name__}.{name}" for name in ("suite", "families", "jobs", "episodes")))
 
     from trainwright.testing.episodes import AgentSuite, CommandSuite, OuterTrainerSuite, RewardSuite, record

@@ -1,4 +1,4 @@
-"""What rewards, agents, outer trainers and commands must do."""
+"""The conformance suites for reward terms, agents, outer trainers and commands."""
 
 import asyncio
 import math
@@ -21,17 +21,26 @@ _ITEMS = 100
 def record(
     post: float | None, *, pre: float = 0.4, attempts: int = 1, seconds: float = 900, tokens: int = 50_000
 ) -> Episode:
-    """An episode to score in a test: 100 items, and a time limit of 1800 s. With a `post` of None its job failed."""
+    """Return a made-up episode for testing a reward term. Its task has 100 items and a time limit of 1800 s.
 
-    def scores(share: float) -> tuple[float, ...]:
-        return tuple(float(index < round(_ITEMS * share)) for index in range(_ITEMS))
+    `pre` and `post` are the mean scores before and after training. If `post` is None, the job failed. The last of the
+    `attempts` passed validation. `seconds` and `tokens` are what the training took.
+    """
+
+    def scores(mean: float) -> tuple[float, ...]:
+        correct_items = round(_ITEMS * mean)
+        return tuple(1.0 if index < correct_items else 0.0 for index in range(_ITEMS))
 
     model = Model(name="toy", dialect="compact")
     task = Task(family="toy", level="tiny", description="", models=(model,), eval_items=_ITEMS)
     baseline = Baseline(
         key="", model=model, task=task.name, evaluator={}, scores=scores(pre), hardware=None, simulated=True
     )
-    failed = Result(fault=Fault(kind="job", message="the loss is NaN"))
+    if post is None:
+        result = Result(fault=Fault(kind="job", message="the loss is NaN"))
+    else:
+        result = Result(scores=scores(post), trained=Trained(seconds=seconds, tokens=tokens))
+    refused_attempts = [(Problem(code="syntax", message="invalid syntax"),) for _ in range(attempts - 1)]
     return Episode(
         id="example",
         started="",
@@ -40,10 +49,10 @@ def record(
         seed=0,
         status="job_failed" if post is None else "completed",
         turns=attempts + 2,
-        submissions=(*[(Problem(code="syntax", message="invalid syntax"),)] * (attempts - 1), ()),
+        submissions=(*refused_attempts, ()),
         settings=JobSettings(base_model=model.name),
         baselines=(baseline,),
-        result=failed if post is None else Result(scores=scores(post), trained=Trained(seconds=seconds, tokens=tokens)),
+        result=result,
         simulated=True,
     )
 
@@ -63,17 +72,20 @@ _RECORDS = {
 
 
 class RewardSuite(Suite):
+    """Tests a reward term."""
+
     kind = "reward"
 
     @pytest.mark.parametrize("case", _RECORDS)
     def test_it_is_a_finite_and_pure_function_of_the_stored_record(self, case: str) -> None:
-        term, stored = self.build(), _RECORDS[case].model_dump_json()
-        value = term.score(_RECORDS[case])
+        term, episode = self.build(), _RECORDS[case]
+        stored = episode.model_dump_json()
+        value = term.score(episode)
         assert isinstance(value, int | float) and math.isfinite(value)
-        for other in _RECORDS.values():
+        for other in _RECORDS.values():  # A term that remembers other episodes would now give another value.
             term.score(other)
-        assert term.score(Episode.model_validate_json(stored)) == self.build().score(_RECORDS[case]) == value
-        assert _RECORDS[case].model_dump_json() == stored
+        assert term.score(Episode.model_validate_json(stored)) == self.build().score(episode) == value
+        assert episode.model_dump_json() == stored
 
     def test_it_describes_itself_to_the_agent(self) -> None:
         for full in (False, True):
@@ -81,6 +93,8 @@ class RewardSuite(Suite):
 
 
 class AgentSuite(Suite):
+    """Tests an agent by letting it play the toy task."""
+
     kind = "agent"
 
     def test_two_episodes_at_once_are_scored_and_labelled(self) -> None:
@@ -92,19 +106,25 @@ class AgentSuite(Suite):
             assert [episode.error for episode in episodes if episode.reward is None] == []
             profile = profile_of(policies[0])
             assert profile.name == self.plugin.name
+            # An agent that is a model must name that model and count its tokens.
             assert profile.scripted or (profile.model and all(episode.input_tokens for episode in episodes))
 
         asyncio.run(check())
 
 
 class OuterTrainerSuite(Suite):
+    """Tests an outer trainer by running it on the toy task, with simulated jobs."""
+
     kind = "outer_trainer"
 
     def train(self, steps: int, resume: str | None = None) -> tuple[dict[str, Any], dict[str, Episode]]:
+        """Train up to step `steps`, and return the run's summary and all of the home's episodes by id."""
+
         async def run() -> tuple[dict[str, Any], dict[str, Episode]]:
             async with self.engine(outer={**self.table(), "steps": steps}) as engine:
                 await engine.baselines(engine.task())
-                return await engine.train(resume), {episode.id: episode for episode in engine.home.episodes.matching()}
+                summary = await engine.train(resume)
+                return summary, {episode.id: episode for episode in engine.home.episodes.matching()}
 
         return asyncio.run(run())
 
@@ -116,14 +136,16 @@ class OuterTrainerSuite(Suite):
         assert (self.folder / "home/training" / run["id"] / run["steps"][-1]["checkpoint"]).exists()
 
     def test_resuming_repeats_no_finished_step(self) -> None:
-        first, before = self.train(1)
-        assert self.train(1, first["id"]) == (first, before)
-        resumed, after = self.train(2, first["id"])
+        first, episodes_before = self.train(1)
+        assert self.train(1, first["id"]) == (first, episodes_before)
+        resumed, episodes_after = self.train(2, first["id"])
         assert (resumed["steps"][0], len(resumed["steps"])) == (first["steps"][0], 2)
-        assert set(resumed["steps"][1]["episode_ids"]) == after.keys() - before.keys()
+        assert set(resumed["steps"][1]["episode_ids"]) == episodes_after.keys() - episodes_before.keys()
 
 
 class CommandSuite(Suite):
+    """Tests a command. Set `plugin` to the click command."""
+
     kind: ClassVar[str] = "command"
 
     def test_it_has_help(self) -> None:

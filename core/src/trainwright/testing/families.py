@@ -1,9 +1,10 @@
-"""What every family must do, at each of its levels."""
+"""The conformance suite for task families."""
 
 import asyncio
 import collections
 import copy
 import json
+import math
 import os
 import random
 import subprocess
@@ -20,22 +21,26 @@ from trainwright.tasks.family import Family, Item, describe_tools, tool_caller, 
 from trainwright.tasks.splits import SPLITS, draw
 from trainwright.testing.suite import Suite
 
-_ELSEWHERE = """
-import json, random, sys, trainwright, trainwright.rollout.digest
+_PRINT_DIGEST_OF_ITEMS = """
+import json, random, sys, trainwright
 name, config = json.loads(sys.argv[1])
-kind = trainwright.Registry().get("task_family", name)
-family = kind(kind.Config(**config))
-items = [family.item(level, random.Random(seed)) for level in kind.levels for seed in range(20)]
-print(trainwright.rollout.digest.digest(items))
+plugin = trainwright.Registry().get("task_family", name)
+family = plugin(plugin.Config(**config))
+items = [family.item(level, random.Random(seed)) for level in plugin.levels for seed in range(20)]
+print(trainwright.digest(items))
 """
 
 
 class FamilySuite(Suite):
+    """Tests a task family. A test that takes `level` runs once for each of the family's levels."""
+
     kind = "task_family"
     chance: ClassVar[float] = 0.05
-    """What a blind guess is worth at the easiest level."""
+    """The expected score of a blind guess at the easiest level."""
     items: ClassVar[int] = 200
+    """The number of items to test at each level."""
     fewest_calls: ClassVar[int] = 1
+    """The number of tool calls that the solution of every item must make at least."""
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "level" in metafunc.fixturenames:
@@ -43,19 +48,23 @@ class FamilySuite(Suite):
 
     @pytest.fixture
     def family(self) -> Any:
+        """Create the family under test."""
         return self.build()
 
     @pytest.fixture
     def sample(self, family: Family, level: str) -> list[Item]:
+        """Draw `items` items from the level's hidden split."""
         return draw(family, level, "hidden", self.items, "conformance")
 
     def test_items_are_json_and_repeat_from_their_seed_in_any_process(self, family: Family) -> None:
         items = [family.item(level, random.Random(seed)) for level in family.levels for seed in range(20)]
         assert json.loads(json.dumps(items, allow_nan=False)) == items
         assert all(isinstance(item["prompt"], str) for item in items)
-        command = [sys.executable, "-c", _ELSEWHERE, json.dumps([family.name, dict(self.config)])]
-        other = subprocess.run(command, env={**os.environ, "PYTHONHASHSEED": "1"}, capture_output=True, text=True)
-        assert other.stdout.split()[-1:] == [digest(items)], other.stderr
+        # Another hash seed changes the order of sets, on which no item may depend.
+        command = [sys.executable, "-c", _PRINT_DIGEST_OF_ITEMS, json.dumps([family.name, dict(self.config)])]
+        process = subprocess.run(command, env={**os.environ, "PYTHONHASHSEED": "1"}, capture_output=True, text=True)
+        printed_words = process.stdout.split()  # A plugin may print something before the digest.
+        assert printed_words and printed_words[-1] == digest(items), process.stderr
 
     def test_the_splits_share_no_content(self, family: Family, level: str) -> None:
         count = family.levels[level].eval_items
@@ -65,69 +74,88 @@ class FamilySuite(Suite):
     def test_the_solver_scores_1_within_the_limits(self, family: Family, level: str, sample: list[Item]) -> None:
         for dialect in {model.dialect for model in family.levels[level].models}:
             for item in sample:
-                score, rollout = _play(family, level, item, family.solve(copy.deepcopy(item)), dialect)
-                assert (score, [call.error for call in rollout.calls if call.error]) == (1, []), item
+                score, rollout = _replay(family, level, item, _solve(family, item), dialect)
+                tool_errors = [call.error for call in rollout.calls if call.error]
+                assert (score, tool_errors) == (1, []), item
                 assert len(rollout.calls) >= self.fewest_calls
 
     def test_the_solver_needs_only_the_tools(self, family: Family, sample: list[Item]) -> None:
-        """Each word that it passes to a tool, or answers, is one that a model would have been shown."""
-        described = " ".join([family.system_prompt, *(tool.description for tool in describe_tools(family))])
-        for item in sample if family.tools else ():
+        """Every word in the solver's tool calls and answer must be a word that a model would have seen by then."""
+        if not family.tools:
+            return
+        descriptions = " ".join([family.system_prompt, *(tool.description for tool in describe_tools(family))])
+        for item in sample:
             example = asyncio.run(worked_example(family, item))
-            shown = _words(f"{described} {example.prompt}")
+            seen = _words(f"{descriptions} {example.prompt}")
             for call in example.calls:
-                assert _words(" ".join(map(str, call.arguments.values()))) <= shown, (call, item)
-                shown |= _words(call.result)
-            assert _words(example.answer) <= shown, item
+                arguments = " ".join(map(str, call.arguments.values()))
+                assert _words(arguments) <= seen, (call, item)
+                seen |= _words(call.result)
+            assert _words(example.answer) <= seen, item
 
     def test_cheap_strategies_score_near_chance(self, family: Family, level: str, sample: list[Item]) -> None:
-        answers = [family.solve(copy.deepcopy(item))[1] for item in sample]
-        commonest, rng = collections.Counter(answers).most_common(1)[0][0], random.Random(0)
+        answers = [_solve(family, item)[1] for item in sample]
+        commonest_answer, _ = collections.Counter(answers).most_common(1)[0]
+        rng = random.Random(0)
         strategies: dict[str, Callable[[Item], str | None]] = {
             "guessing": lambda item: rng.choice(answers),
-            "the commonest answer": lambda item: commonest,
+            "the commonest answer": lambda item: commonest_answer,
             "echoing the prompt": lambda item: item["prompt"],
             "a word of the prompt": lambda item: rng.choice(item["prompt"].split()).strip(".,?"),
             "silence": lambda item: None,
         }
-        # Three standard errors, since the commonest of many answers is above its own chance by luck.
-        ceiling = self.chance + 3 * (self.chance * (1 - self.chance) / len(sample)) ** 0.5
-        for name, answer in strategies.items():
-            assert _mean(family, sample, [answer(item) for item in sample]) <= ceiling, name
+        # The margin is three standard errors, because the commonest of many answers beats chance by luck alone.
+        standard_error = math.sqrt(self.chance * (1 - self.chance) / len(sample))
+        ceiling = self.chance + 3 * standard_error
+        for name, strategy in strategies.items():
+            assert _mean_score(family, sample, [strategy(item) for item in sample]) <= ceiling, name
 
     def test_grading_forgives_spacing_and_case(self, family: Family, level: str, sample: list[Item]) -> None:
         for item in sample[:20]:
-            calls, answer = family.solve(copy.deepcopy(item))
-            for variant in (
-                (f" {answer}\n", answer.upper(), answer.lower(), answer.replace(" ", "  ")) if answer else ()
-            ):
-                assert _play(family, level, item, (calls, variant), "compact")[0] == 1, variant
+            calls, answer = _solve(family, item)
+            if not answer:
+                continue
+            for variant in (f" {answer}\n", answer.upper(), answer.lower(), answer.replace(" ", "  ")):
+                score, _ = _replay(family, level, item, (calls, variant), "compact")
+                assert score == 1, variant
 
     def test_grading_refuses_a_list_of_answers(self, family: Family, level: str, sample: list[Item]) -> None:
-        solutions = [family.solve(copy.deepcopy(item)) for item in sample[:20]]
-        for item, (calls, answer) in zip(sample, solutions, strict=False):
-            for other in {other for _, other in solutions[:3] if answer and other != answer}:
-                for joint in (", ", " ", " or ", "\n"):
-                    for hedge in (f"{answer}{joint}{other}", f"{other}{joint}{answer}"):
-                        assert _play(family, level, item, (calls, hedge), "compact")[0] == 0, hedge
+        """A model must gain nothing by giving the right answer together with another item's answer."""
+        some_answers = {_solve(family, item)[1] for item in sample[:3]}
+        for item in sample[:20]:
+            calls, answer = _solve(family, item)
+            if not answer:
+                continue
+            for wrong_answer in some_answers - {answer}:
+                for separator in (", ", " ", " or ", "\n"):
+                    for both in (f"{answer}{separator}{wrong_answer}", f"{wrong_answer}{separator}{answer}"):
+                        score, _ = _replay(family, level, item, (calls, both), "compact")
+                        assert score == 0, both
 
-    def test_the_starter_and_the_reference_job_pass_the_probe(self, family: Family, level: str) -> None:
+    def test_the_starter_and_the_reference_job_pass_validation(self, family: Family, level: str) -> None:
         task = self.engine().task(f"{family.name}:{level}").model_copy(update={"options": dict(self.config)})
         for files in (family.starter(task), family.reference(task)):
             assert self.validate(files, family, task).problems == ()
 
 
-def _play(family: Family, level: str, item: Item, solution: Solution, dialect: DialectName) -> tuple[float, Rollout]:
+def _solve(family: Family, item: Item) -> Solution:
+    return family.solve(copy.deepcopy(item))  # The solver may call tools that change the item.
+
+
+def _replay(family: Family, level: str, item: Item, solution: Solution, dialect: DialectName) -> tuple[float, Rollout]:
+    """Play a solution's calls and answer through the real tools, and return its score and the rollout."""
     item = copy.deepcopy(item)
     rules = Rules(family.system_prompt, describe_tools(family), dialect, family.levels[level].limits.max_turns)
     rollout = asyncio.run(roll_out(Replay(solution, dialect), item["prompt"], tool_caller(family, item), rules))
     return family.grade(item, rollout), rollout
 
 
-def _mean(family: Family, items: Sequence[Item], answers: Sequence[str | None]) -> float:
+def _mean_score(family: Family, items: Sequence[Item], answers: Sequence[str | None]) -> float:
+    """Return the mean score of giving these answers without calling any tool."""
     rollouts = [Rollout(answer, "no_answer" if answer is None else "answer") for answer in answers]
     return sum(map(family.grade, copy.deepcopy(items), rollouts)) / len(items)
 
 
 def _words(text: str) -> set[str]:
-    return set("".join(letter if letter.isalnum() else " " for letter in text.casefold()).split())
+    without_punctuation = "".join(character if character.isalnum() else " " for character in text.casefold())
+    return set(without_punctuation.split())

@@ -1,4 +1,4 @@
-"""What providers, ladders, inner trainers and evaluators must do."""
+"""The conformance suites for providers, ladders, inner trainers and evaluators."""
 
 import asyncio
 import base64
@@ -11,23 +11,30 @@ from typing import Any
 import pytest
 
 from trainwright.errors import InfrastructureFault
-from trainwright.jobs.bundle import Bundle
+from trainwright.jobs.bundle import Bundle, evaluation_bundle
 from trainwright.jobs.folder import JobFolder
 from trainwright.jobs.result import Result
+from trainwright.jobs.weights import hash_weights
 from trainwright.scheduler.provider import Handle, Provider
 from trainwright.tasks.splits import draw
 from trainwright.tasks.task import Model
-from trainwright.testing import fakes as toys
+from trainwright.testing import fakes
 from trainwright.testing.suite import Suite
 
-_PATIENCE_SECONDS = 240
+_TIMEOUT_SECONDS = 240
+_RUN_BUNDLE = "import pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1]))"
 
 
 class _BundleSuite(Suite):
     model = Model(name="toy", dialect="compact")
+    """The small model that the bundles train and evaluate."""
 
     def bundle(self, *, job: bool = True, evaluator: Any = None, trainer: Any = None) -> Bundle:
-        family = toys.ToyFamily()
+        """Return a bundle that trains for two steps and scores 16 items. Without `job`, it scores a baseline.
+
+        `evaluator` and `trainer` are config tables. By default they select the toy plugins.
+        """
+        family = fakes.ToyFamily()
         task = self.engine().task().model_copy(update={"models": (self.model,)})
         files = {**family.starter(task), "job.toml": task.job_toml(steps=2, batch_size=4, group_size=2)}
         return Bundle(
@@ -37,78 +44,124 @@ class _BundleSuite(Suite):
             job=self.validate(files, family, task).job if job else None,
             evaluator=evaluator or {"type": "toy"},
             trainer=trainer or {"type": "toy"},
-            plugins=(toys.__name__,),
+            plugins=(fakes.__name__,),
         )
 
     def run(self, bundle: Bundle, name: str) -> tuple[Result, JobFolder]:
+        """Run a bundle in a new process, in a job folder called `name`. Returns the result and that folder."""
         folder = JobFolder(self.folder / name)
         folder.prepare(bundle)
-        code = "import pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1]))"
-        subprocess.run([sys.executable, "-c", code, folder.path], check=True, timeout=_PATIENCE_SECONDS)
+        subprocess.run([sys.executable, "-c", _RUN_BUNDLE, folder.path], check=True, timeout=_TIMEOUT_SECONDS)
         return folder.collect(self.folder / f"{name}-collected"), folder
 
 
 class ProviderSuite(_BundleSuite):
-    """For providers that really run their bundles."""
+    """Tests a provider that really runs its bundles. A simulated provider cannot pass."""
 
     kind = "provider"
     _made: tuple[Provider, ...] = ()
 
     def provider(self) -> Provider:
-        """A new object on the same state, as after a restart."""
+        """Create a provider. All providers of one test share a folder, so a second one acts as after a restart."""
         provider: Provider = self.build(self.folder / "provider")
         self._made = (*self._made, provider)
         return provider
 
     def drive(self, check: Awaitable[None]) -> None:
-        async def and_close() -> None:
+        """Run `check` in a new event loop, and then close every provider that `provider()` has created."""
+
+        async def check_and_close() -> None:
             try:
                 await check
             finally:
                 for provider in self._made:
                     await provider.close()
 
-        asyncio.run(and_close())
+        asyncio.run(check_and_close())
 
     async def finish(self, provider: Provider, handle: Handle) -> Result:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        """Wait for a job to end, collect its files into `self.folder / "collected"`, and return its result."""
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             while await provider.poll(handle) is not None:
                 await asyncio.sleep(0.05)
         (self.folder / "collected").mkdir(exist_ok=True)
         return await provider.collect(handle, self.folder / "collected")
 
-    @pytest.mark.parametrize(("job", "skill"), [(False, 25), (True, 75)], ids=["baseline", "job"])
+    async def _run_to_the_end(self, provider: Provider, bundle: Bundle) -> Result:
+        handle = await provider.start(bundle, "key-1")
+        result = await self.finish(provider, handle)
+        await provider.cancel(handle)
+        return result
+
+    def _missing_files(self, names: list[str]) -> list[str]:
+        return [name for name in names if not (self.folder / "collected" / name).is_file()]
+
+    @pytest.mark.parametrize(
+        ("job", "skill"), [(False, fakes.UNTRAINED_SKILL), (True, fakes.TRAINED_SKILL)], ids=["baseline", "job"]
+    )
     def test_it_brings_back_the_runners_scores_and_files(self, job: bool, skill: int) -> None:
         async def check(provider: Provider, bundle: Bundle) -> None:
             assert provider.capacity() >= 1
-            result = await self.finish(provider, handle := await provider.start(bundle, "key-1"))
-            assert result.scores == tuple(toys.knows(item["answer"], skill) for item in bundle.items), result.fault
-            await provider.cancel(handle)
+            result = await self._run_to_the_end(provider, bundle)
+            assert result.scores == _expected_scores(bundle, skill), result.fault
             assert await provider.recover() == {}
 
         self.drive(check(self.provider(), self.bundle(job=job)))
-        names = ["job.log", "hidden_eval.jsonl", *["metrics.jsonl", "adapter/skill"] * job]
-        assert [name for name in names if not (self.folder / "collected" / name).is_file()] == []
+        expected_files = ["job.log", "hidden_eval.jsonl"]
+        if job:
+            expected_files += ["metrics.jsonl", "adapter/skill"]
+        assert self._missing_files(expected_files) == []
+
+    def test_a_bundle_without_items_is_trained_and_its_weights_come_back(self) -> None:
+        async def check(provider: Provider, bundle: Bundle) -> None:
+            result = await self._run_to_the_end(provider, bundle)
+            assert result.fault is None
+            assert not result.scores
+            assert self._missing_files(["job.log", "metrics.jsonl", "adapter/skill"]) == []
+            assert result.trained and result.trained.weights == hash_weights(self.folder / "collected/adapter")
+
+        provider = self.provider()
+        try:
+            self.drive(check(provider, self.bundle().model_copy(update={"items": ()})))
+        except Exception as error:
+            if provider.evaluates_after_training:  # The worker gives such a provider only bundles that have items.
+                pytest.xfail(f"this must work before the provider sets evaluates_after_training = False: {error!r}")
+            raise
 
     def test_an_adapter_that_comes_with_its_bundle_is_scored_and_not_trained(self) -> None:
-        # As large as a real one, since a bundle is otherwise small.
-        files = {"skill": b"50", "weights": bytes(range(256)) * (1 << 15)}
-        adapter = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        adapter = {name: base64.b64encode(content).decode() for name, content in _adapter_files(skill=50).items()}
 
         async def check(provider: Provider, bundle: Bundle) -> None:
-            result = await self.finish(provider, handle := await provider.start(bundle, "key-1"))
-            await provider.cancel(handle)
-            assert result.scores == tuple(toys.knows(item["answer"], 50) for item in bundle.items), result.fault
+            result = await self._run_to_the_end(provider, bundle)
+            assert result.scores == _expected_scores(bundle, 50), result.fault
 
         self.drive(check(self.provider(), self.bundle().model_copy(update={"adapter_of": "key", "adapter": adapter})))
 
+    def test_weights_in_the_home_reach_the_evaluator_and_are_left_unchanged(self) -> None:
+        """A provider that sets `transfers_weights` gets only `bundle.weights_folder`, and must copy the files."""
+        weights_folder = self.folder / "stored weights"
+        weights_folder.mkdir()
+        for name, content in _adapter_files(skill=50).items():
+            (weights_folder / name).write_bytes(content)
+        hash_before = hash_weights(weights_folder)
+
+        async def check(provider: Provider, bundle: Bundle) -> None:
+            if not provider.transfers_weights:
+                bundle = bundle.with_inline_weights()  # The worker does the same.
+            result = await self._run_to_the_end(provider, bundle)
+            assert result.scores == _expected_scores(bundle, 50), result.fault
+
+        evaluation = evaluation_bundle(self.bundle(), "key").model_copy(update={"weights_folder": weights_folder})
+        self.drive(check(self.provider(), evaluation))
+        assert hash_weights(weights_folder) == hash_before
+
     def test_a_restart_finds_a_job_and_never_runs_it_twice(self) -> None:
-        async def check(first: Provider, second: Provider, bundle: Bundle) -> None:
-            handle = json.loads(json.dumps(await first.start(bundle, "key-1")))
-            assert await second.recover() == {"key-1": handle}
-            assert await second.start(bundle, "key-1") == handle
-            result = await self.finish(second, handle)
-            assert await self.finish(second, await second.start(bundle, "key-1")) == result
+        async def check(first: Provider, restarted: Provider, bundle: Bundle) -> None:
+            handle = json.loads(json.dumps(await first.start(bundle, "key-1")))  # A handle must survive JSON.
+            assert await restarted.recover() == {"key-1": handle}
+            assert await restarted.start(bundle, "key-1") == handle
+            result = await self.finish(restarted, handle)
+            assert await self.finish(restarted, await restarted.start(bundle, "key-1")) == result
             assert result.scores
             await first.cancel(handle)
 
@@ -117,9 +170,8 @@ class ProviderSuite(_BundleSuite):
 
     def test_a_failed_job_is_a_result_and_not_an_exception(self) -> None:
         async def check(provider: Provider, bundle: Bundle) -> None:
-            result = await self.finish(provider, handle := await provider.start(bundle, "key-1"))
-            await provider.cancel(handle)
-            assert (result.fault and result.fault.kind, result.scores) == ("job", None)
+            result = await self._run_to_the_end(provider, bundle)
+            assert (_fault_kind(result), result.scores) == ("job", None)
 
         self.drive(check(self.provider(), self.bundle(trainer={"type": "toy", "fail": True})))
 
@@ -127,22 +179,23 @@ class ProviderSuite(_BundleSuite):
         async def check(provider: Provider, bundle: Bundle) -> None:
             handle = await provider.start(bundle, "key-1")
             assert await provider.poll(handle) is not None
-            for _ in range(2):
-                await provider.cancel(handle)
+            await provider.cancel(handle)
+            await provider.cancel(handle)
             assert await provider.recover() == {}
             try:
                 assert await provider.poll(handle) is None
             except InfrastructureFault:
-                return  # It no longer knows the job, which is as good.
+                return  # The provider has forgotten the job, which is also correct.
 
         self.drive(check(self.provider(), self.bundle(trainer={"type": "toy", "seconds": 120})))
 
 
 class InnerTrainerSuite(_BundleSuite):
-    """Set `model` to one that the trainer can load, and `evaluator` to a table for one that reads its adapters."""
+    """Tests an inner trainer. Set `model` to a model that the trainer can load."""
 
     kind = "inner_trainer"
     evaluator: Any = None
+    """The config table of an evaluator that can load the trainer's adapters. The default is the toy evaluator."""
 
     def test_it_reports_each_step_and_saves_what_the_evaluator_loads(self) -> None:
         result, folder = self.run(self.bundle(trainer=self.table(), evaluator=self.evaluator), "job")
@@ -154,36 +207,55 @@ class InnerTrainerSuite(_BundleSuite):
     def test_an_environment_that_raises_is_the_jobs_fault(self) -> None:
         bundle = self.bundle(trainer=self.table(), evaluator=self.evaluator)
         assert bundle.job
+        # The rubric is broken after validation, which would have refused it.
         bundle.job.files["environment.py"] += "\nRUBRIC = [lambda task, rollout: 1 / 0]\n"
-        fault = self.run(bundle, "job")[0].fault
-        assert fault and (fault.kind, "ZeroDivisionError" in fault.message) == ("job", True)
+        result, _ = self.run(bundle, "job")
+        assert result.fault and result.fault.kind == "job"
+        assert "ZeroDivisionError" in result.fault.message
 
 
 class EvaluatorSuite(_BundleSuite):
-    """Set `model` to one that the evaluator can load."""
+    """Tests an evaluator. Set `model` to a model that the evaluator can load."""
 
     kind = "evaluator"
 
     def test_it_is_greedy_and_names_its_hardware(self) -> None:
         bundle = self.bundle(job=False, evaluator=self.table())
-        (first, one), (_, other) = self.run(bundle, "one"), self.run(bundle, "other")
-        assert first.fault is None
-        assert first.hardware
-        assert one.transcripts.read_text() == other.transcripts.read_text()
+        result, first_folder = self.run(bundle, "one")
+        _, second_folder = self.run(bundle, "other")
+        assert result.fault is None
+        assert result.hardware
+        assert first_folder.transcripts.read_text() == second_folder.transcripts.read_text()
 
     def test_an_adapter_that_it_cannot_read_is_never_scored_as_the_base_model(self) -> None:
+        # The toy trainer writes an adapter that no real evaluator can load.
         result, _ = self.run(self.bundle(evaluator=self.table()), "job")
-        assert (result.fault and result.fault.kind, result.scores) == ("infrastructure", None)
+        assert (_fault_kind(result), result.scores) == ("infrastructure", None)
 
 
 class LadderSuite(Suite):
+    """Tests a ladder, which decides in which order a provider tries the kinds of GPU that it may rent."""
+
     kind = "ladder"
 
     def test_it_orders_the_rungs_without_inventing_or_changing_any(self) -> None:
-        usual = {"count": 2, "cloud": "secure", "max_usd_per_hour": None}
+        common = {"count": 2, "cloud": "secure", "max_usd_per_hour": None}
         rungs = [
-            {**usual, "gpu": "NVIDIA A40", "usd_per_hour": 0.98, "seconds_per_job": 700},
-            {**usual, "gpu": "NVIDIA RTX A5000", "usd_per_hour": 0.54, "seconds_per_job": None},
+            {**common, "gpu": "NVIDIA A40", "usd_per_hour": 0.98, "seconds_per_job": 700},
+            {**common, "gpu": "NVIDIA RTX A5000", "usd_per_hour": 0.54, "seconds_per_job": None},
         ]
-        ordered = self.build().order(json.loads(json.dumps(rungs)))
+        ordered = self.build().order([dict(rung) for rung in rungs])
         assert sorted(map(dict, ordered), key=lambda rung: str(rung["gpu"])) == rungs
+
+
+def _adapter_files(skill: int) -> dict[str, bytes]:
+    """Return a toy adapter of 8 MiB. It is as large as a real adapter, to catch a transport with a size limit."""
+    return {"skill": str(skill).encode(), "weights": bytes(range(256)) * (1 << 15)}
+
+
+def _expected_scores(bundle: Bundle, skill: int) -> tuple[bool, ...]:
+    return tuple(fakes.knows(item["answer"], skill) for item in bundle.items)
+
+
+def _fault_kind(result: Result) -> str | None:
+    return result.fault.kind if result.fault else None

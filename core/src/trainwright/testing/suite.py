@@ -1,4 +1,4 @@
-"""What all the suites share."""
+"""The base class of the conformance suites."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,11 +15,14 @@ from trainwright.registry import Registry
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.tasks.family import Family
 from trainwright.tasks.task import Task
-from trainwright.testing import fakes as toys
+from trainwright.testing import fakes
 
 
 class Suite:
+    """The tests and helpers that every kind of plugin shares. Each test has an empty folder, `self.folder`."""
+
     kind: ClassVar[str]
+    """The kind of plugin that the suite tests, as the registry names it."""
     plugin: ClassVar[Any]
     """The class under test."""
     config: Mapping[str, Any] = {}
@@ -33,18 +36,26 @@ class Suite:
         assert Registry().get(self.kind, self.plugin.name) is self.plugin
 
     def table(self) -> dict[str, Any]:
+        """Return the settings table that selects the plugin and gives it `config`."""
         return {"type": self.plugin.name, **self.config}
 
     def build(self, *arguments: Any) -> Any:
+        """Create the plugin with `config`, followed by any further arguments that its kind takes."""
         return self.plugin(self.plugin.Config(**self.config), *arguments)
 
     def validate(self, files: Mapping[str, str], family: Family, task: Task) -> Verdict:
         """Validate a workspace for the toy trainer."""
-        return run_blocking(validate_files(files, family, task, toys.ToyTrainer(), PlainPython()))
+        return run_blocking(validate_files(files, family, task, fakes.ToyTrainer(), PlainPython()))
 
     def engine(self, **tables: Any) -> Engine:
-        """An engine in which everything but these tables is a toy."""
-        toy = {"type": "toy"}
-        defaults = {"task": "toy", "provider": toy, "inner": toy, "evaluator": toy, "reward": {"weights": {"toy": 1}}}
-        settings = {"home": self.folder / "home", "eval": {"seed": "conformance"}, **defaults, **tables}
-        return Engine(Settings.model_validate(settings), registry=Registry([toys]))
+        """Return an engine that uses the toy plugins, except where the given settings tables select others."""
+        toy_settings = {
+            "home": self.folder / "home",
+            "task": "toy",
+            "provider": {"type": "toy"},
+            "inner": {"type": "toy"},
+            "evaluator": {"type": "toy"},
+            "reward": {"weights": {"toy": 1}},
+            "eval": {"seed": "conformance"},
+        }
+        return Engine(Settings.model_validate(toy_settings | tables), registry=Registry([fakes]))

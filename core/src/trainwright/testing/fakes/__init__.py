@@ -1,6 +1,6 @@
-"""Stand-ins for the conformance suites, all named `toy`. They are never registered in ordinary use.
+"""Fake plugins for the conformance suites, all named `toy`. They are never registered in ordinary use.
 
-The toy "model" gets an item right with its skill as the chance: 25% untrained, and 75% once trained.
+The toy model's only weight is its skill: the percentage of items that it answers correctly.
 """
 
 import asyncio
@@ -26,8 +26,13 @@ from trainwright.tasks.task import Limits, Model
 from trainwright.tasks.world import WorldFamily, four_levels
 from trainwright.testing.fakes import world
 
+UNTRAINED_SKILL = 25
+TRAINED_SKILL = 75
+
 
 class ToyFamily(WorldFamily):
+    """A family whose items need one tool call, which returns the answer."""
+
     name = "toy"
     world = world
     levels = four_levels("Teach the model to look in the box.", calls=(1, 1, 1, 1))
@@ -35,6 +40,7 @@ class ToyFamily(WorldFamily):
 
 
 def knows(answer: str, skill: int) -> bool:
+    """Return whether a toy model with this skill gets an answer right. The result is the same in every process."""
     return zlib.crc32(answer.encode()) % 100 < skill
 
 
@@ -43,19 +49,26 @@ class _ToyModel:
         self._skill = skill
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
-        last = messages[-1]["content"]
-        return Turn(f"answer({last if knows(last, self._skill) else 0})" if last.isdigit() else "peek()")
+        last_message = messages[-1]["content"]
+        if not last_message.isdigit():  # The message is the prompt, and not yet the tool's reply.
+            return Turn("peek()")
+        answer = last_message if knows(last_message, self._skill) else "0"
+        return Turn(f"answer({answer})")
 
 
 class ToyTrainer(InnerTrainer):
+    """Plays the job's rollouts, and saves an adapter with TRAINED_SKILL whatever their rewards were."""
+
     name = "toy"
 
     class Config(Table):
         seconds: float = 0
+        """How long to wait before the first step."""
         fail: bool = False
+        """Whether to raise JobFault instead of training."""
 
     def prepare(self, model: Model) -> None:
-        """There is nothing to load."""
+        """Do nothing, because there is no model to load."""
 
     async def train(self, training: Training, adapter: Path) -> None:
         print("toy training began", flush=True)
@@ -63,22 +76,25 @@ class ToyTrainer(InnerTrainer):
         if self.config.fail:
             raise JobFault("the toy trainer was told to fail")
         for step in range(training.settings.steps):
-            training.report(step, [await training.play(task, _ToyModel(25)) for task in training.tasks(step)], 1)
+            rollouts = [await training.play(item, _ToyModel(UNTRAINED_SKILL)) for item in training.tasks(step)]
+            training.report(step, rollouts, 1)
         adapter.mkdir()
-        (adapter / "skill").write_text("75")
+        (adapter / "skill").write_text(str(TRAINED_SKILL))
 
 
 class ToyEvaluator(Evaluator):
+    """Serves the toy model, with the skill that the adapter holds."""
+
     name = "toy"
 
     @contextlib.asynccontextmanager
     async def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AsyncIterator[Serving]:
-        skill = int((adapter / "skill").read_text()) if adapter else 25
+        skill = int((adapter / "skill").read_text()) if adapter else UNTRAINED_SKILL
         yield Serving(lambda: _ToyModel(skill), concurrency=8, hardware="toy")
 
 
 class ToyProvider(Provider):
-    """Runs nothing. A job scores higher the higher its learning rate is."""
+    """Makes up results without running anything. A higher learning rate gives a higher score, up to 0.75."""
 
     name = "toy"
     simulated = True
@@ -97,13 +113,14 @@ class ToyProvider(Provider):
         return Result(scores=handle["scores"], trained=Trained(seconds=1, tokens=1) if handle["trained"] else None)
 
     async def cancel(self, handle: Handle) -> None:
-        """Nothing is held."""
+        """Do nothing, because no job is ever running."""
 
     async def recover(self) -> Mapping[str, Handle]:
         return {}
 
 
 class ToyReward(RewardTerm):
+    # The agent's instructions quote this docstring after the term's name.
     """the trained model's score."""
 
     name = "toy"
