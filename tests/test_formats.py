@@ -1,11 +1,15 @@
-"""What users stored with any release still opens.
+"""Whatever users stored with any release still opens. Each fixture was written by the code of its own format.
 
-`home-N` has a home, a model, and what was printed then. `checkpoints-N` has a toy agent, and a run of it under each
-outer trainer, stopped after step 1. Tinker's has the episodes of step 2 too, whose update failed.
+- `home-N` has a home of format N, an exported model, and what `runs` and `costs` printed for that home.
+- `checkpoints-N` has a toy agent, and a run of it under each outer trainer that was stopped after step 1. The Tinker
+  run also has the episodes of step 2, whose update failed. These formats are numbered apart from the home's.
+- `jobs-1` has a home of format 1 with three jobs: the starter, scored on the hidden split; an experiment of 3 steps,
+  scored on the dev split; and the reference job, which finished on the local provider after its controller was killed.
 """
 
 import contextlib
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -13,23 +17,26 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fake_tinker import FakeTinker as PaperTinker
+from fake_tinker import FakeTinker
+from stand_ins import SUBMIT, Script, edit
 from trainwright.store.home import Home
 from trainwright.store.migrations import MIGRATIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
-pytestmark = pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+each_home_format = pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+each_checkpoint_format = pytest.mark.parametrize("version", [1])
 
 
-def unpack(name):
+def unpack(name, *, keep_config=False):
     with tarfile.open(FIXTURES / f"{name}.tar.gz") as archive:
         archive.extractall(filter="data")
-    Path("trainwright.toml").unlink()
+    if not keep_config:
+        Path("trainwright.toml").unlink()
 
 
 def covers(now, then):
-    """Later releases may add fields."""
+    """Return whether a JSON value has everything that an older one had. Later releases may add fields."""
     if isinstance(then, dict):
         return all(key in now and covers(now[key], value) for key, value in then.items())
     if isinstance(then, list):
@@ -37,6 +44,7 @@ def covers(now, then):
     return now == (pytest.approx(then) if isinstance(then, float) else then)
 
 
+@each_home_format
 def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
     unpack(f"home-{version}")
     for command in ("runs", "costs"):
@@ -55,6 +63,7 @@ def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
         assert home.format == len(MIGRATIONS)
 
 
+@each_checkpoint_format
 def test_a_local_run_of_each_format_goes_on_from_its_weights_and_its_optimizer(lab, version):
     unpack(f"checkpoints-{version}")
     run = lab.json("train", "--resume", Path("seen/local").read_text(), "--steps", 2)
@@ -65,11 +74,46 @@ def test_a_local_run_of_each_format_goes_on_from_its_weights_and_its_optimizer(l
     assert {int(state["step"]) for state in torch.load(folders[1] / "optimizer.pt")["state"].values()} == {2}
 
 
+@each_checkpoint_format
 def test_a_tinker_run_of_each_format_goes_on_with_the_tokens_that_were_paid_for(lab, monkeypatch, version):
     unpack(f"checkpoints-{version}")
-    paper = PaperTinker(monkeypatch, "agent")
+    tinker = FakeTinker(monkeypatch, "agent")
     run = lab.json("train", "--resume", Path("seen/tinker").read_text(), "--steps", 2)
-    assert (len(run["steps"]), paper.loaded) == (2, [("tinker://paper/step-0001", "weights and optimizer")])
-    (update,) = paper.updates
+    assert (len(run["steps"]), tinker.loaded) == (2, [("tinker://paper/step-0001", "weights and optimizer")])
+    (update,) = tinker.updates
     sent = sorted(datum.loss_fn_inputs["target_tokens"].tolist() for datum in update.data)
-    assert not paper.sampled and sent == json.loads(Path("seen/tokens.json").read_text())
+    assert not tinker.sampled and sent == json.loads(Path("seen/tokens.json").read_text())
+
+
+async def test_a_job_that_finished_in_format_1_is_not_trained_again_for_any_split(lab):
+    unpack("jobs-1", keep_config=True)
+    hidden = await lab.episode(Script(SUBMIT))
+    assert (hidden.post, hidden.cached, hidden.result.trained.overlap) == (0.5625, True, 0)
+    assert Path(hidden.path, "hidden_eval.jsonl").is_file()
+    assert lab.arrivals("baseline") == lab.arrivals("evaluate") == []
+
+    test = await lab.episode(Script(SUBMIT), "eval.split=test")
+    assert test.status == "completed"
+    assert test.result.trained.overlap is None, "format 1 did not store the items that this job trained on"
+    experiment = await lab.episode(Script(edit("steps = 8", "steps = 3"), SUBMIT))
+    assert (experiment.status, experiment.result.trained.overlap) == ("completed", 0)
+    assert (len(lab.arrivals("train")), len(lab.arrivals("evaluate"))) == (0, 2)
+
+
+async def test_a_job_of_format_1_is_trained_again_only_if_its_weights_are_gone_and_needed(lab):
+    unpack("jobs-1", keep_config=True)
+    for adapter in list(lab.home.glob("jobs/*/adapter")):
+        shutil.rmtree(adapter)
+    assert (await lab.episode(Script(SUBMIT))).post == 0.5625
+    assert lab.arrivals("train") == []
+    assert (await lab.episode(Script(SUBMIT), "eval.split=test")).status == "completed"
+    assert len(lab.arrivals("train")) == 1
+
+
+@pytest.mark.parametrize("worker_comes_first", [False, True])
+def test_an_episode_that_was_interrupted_in_format_1_is_finished_with_its_job(lab, worker_comes_first):
+    unpack("jobs-1", keep_config=True)
+    if worker_comes_first:
+        assert lab.json("worker", "--once") == {"finished": 1}
+    assert lab.json("run", "--resume")["status"] == "completed"
+    assert lab.arrivals("train") == lab.arrivals("evaluate") == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -61,10 +62,10 @@ async def test_async_functions_run_in_the_sandbox_with_a_state_for_each_rollout(
 
 
 async def test_an_event_loop_gives_agent_code_no_network(open_code):
-    code = ASYNC_CODE.replace('task["count"] += 1', 'await asyncio.start_server(print, "127.0.0.1", 0)')
-    scored = await play(open_code(code), {"prompt": "p", "count": 0}, waiting(1), RULES, {})
-    assert scored.rollout.calls[0].error
-    assert scored.raised
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = ASYNC_CODE.replace('task["count"] += 1', f"await asyncio.open_connection(*{listener.getsockname()})")
+        scored = await play(open_code(code), {"prompt": "p", "count": 0}, waiting(1), RULES, {})
+    assert "PermissionError" in str(scored.raised[0])
 
 
 async def test_an_async_tool_that_never_returns_meets_the_time_limit(open_code):
