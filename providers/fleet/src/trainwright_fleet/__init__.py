@@ -14,10 +14,11 @@ from trainwright_fleet.backend import (
     Throttled,
 )
 from trainwright_fleet.config import FleetConfig, Rung
-from trainwright_fleet.kit import Kit, pack_kit, unpack_outputs
+from trainwright_fleet.kit import Kit, pack_kit
 from trainwright_fleet.ladders import CheapestPerJob, Ordered
 from trainwright_fleet.provider import Fleet
 from trainwright_fleet.ssh import SshAccess
+from trainwright_fleet.transfer import pack_weights, unpack_outputs
 
 __all__ = [
     "BadHost",
@@ -35,6 +36,7 @@ __all__ = [
     "SshAccess",
     "Throttled",
     "pack_kit",
+    "pack_weights",
     "unpack_outputs",
 ]
 

@@ -1,28 +1,28 @@
-"""What a cloud must supply. Any error not named here means that the call may or may not have worked."""
+"""The interfaces that a cloud implements, and the errors through which it says what happened.
+
+After any error that is not defined here, the fleet assumes that the call may or may not have worked.
+"""
 
 import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
-from trainwright.errors import InfrastructureFault
-from trainwright.jobs.bundle import Bundle
-from trainwright.jobs.folder import JobFolder
-from trainwright.jobs.result import Progress
-from trainwright.stored import Stored
+from trainwright import Bundle, InfrastructureFault, JobFolder, Progress, Stored
 from trainwright_fleet.config import Rung
 
 
 class NoStock(InfrastructureFault):
-    """No pod was made, and another rung may do."""
+    """No pod was created, but another rung of the ladder may be available."""
 
 
 class Refused(InfrastructureFault):
-    """Nothing was done, and asking again will not help: a wrong key, an empty balance, a bad request."""
+    """The cloud did nothing, and asking again will not help. Examples are a wrong key, no balance and a bad request."""
 
 
 class Throttled(InfrastructureFault):
-    """Nothing was done, and the cloud wants this long without calls."""
+    """The cloud did nothing, and must not be called again for `seconds`."""
 
     def __init__(self, seconds: float) -> None:
         super().__init__(f"rate limited for {seconds:g} s")
@@ -30,10 +30,12 @@ class Throttled(InfrastructureFault):
 
 
 class BadHost(InfrastructureFault):
-    """This pod is of no use, and another may be."""
+    """This pod is unusable, but another pod may work."""
 
 
 class Offer(Stored):
+    """The current price and the memory of one GPU of a given type."""
+
     gpu: str
     cloud: str
     usd_per_gpu_hour: float
@@ -41,18 +43,18 @@ class Offer(Stored):
 
 
 class Pod(Stored):
-    """A pod that exists, and so costs money."""
+    """A rented machine, as the cloud lists it. A pod costs money for as long as it exists."""
 
     id: str
     name: str
     usd_per_hour: float | None = None
     address: tuple[str, int] | None = None
-    """Where it can be reached, once it has started."""
+    """The host and port at which the pod can be reached, once it has started."""
     stopped: bool = False
 
 
 class Clock:
-    """The fleet's time, in seconds. A simulated cloud brings its own."""
+    """The fleet's time, in seconds. A simulated cloud has a clock of its own."""
 
     def now(self) -> float:
         return time.time()
@@ -62,54 +64,73 @@ class Clock:
 
 
 class Machine(ABC):
-    """A connection to one pod. Every call may be repeated, and tells the pod's watchdog that the controller lives."""
+    """A connection to one pod.
+
+    Every call may be repeated. Every call also tells the pod's watchdog that the controller is alive.
+    """
 
     @abstractmethod
     async def prepare(self, bundle: Bundle) -> bool:
-        """Start installing and checking what this bundle needs. True once that is done; BadHost if it failed."""
+        """Start installing and checking what the bundle needs, and return whether that has finished.
+
+        Raises BadHost if the installation or the check failed.
+        """
+
+    async def send_weights(self, key: str, folder: Path) -> bool:
+        """Copy the weights in `folder` to the `JobFolder.weights` of a job that is about to start, and return True.
+
+        This method is optional. If it returns False, the bundle that `start` receives holds the weights in Base64.
+        """
+        return False
 
     @abstractmethod
     async def start(self, key: str, bundle: Bundle, seconds: float) -> None:
-        """Run a job in place of any other, apart from this connection and for at most this long."""
+        """Run a job for at most `seconds`, in place of any other job. The job must outlive this connection."""
 
     @abstractmethod
     async def poll(self, key: str) -> Progress | None:
-        """None once the job has ended. BadHost if the pod does not know it."""
+        """Return the job's progress, or None once it has ended. Raises BadHost if the pod does not have the job."""
 
     @abstractmethod
     async def fetch(self, key: str, folder: JobFolder) -> None:
-        """Bring an ended job's outputs and last progress into `folder`."""
+        """Copy a job's outputs and its last progress into `folder`.
+
+        The fleet calls this when the job has ended. It also calls this when the job starts its evaluation, in order
+        to save the new weights, and it tolerates a failure of that earlier call.
+        """
 
     @abstractmethod
     async def stop(self) -> None:
-        """End the job, if there is one."""
+        """End the pod's job, if it has one."""
 
     async def close(self) -> None:  # noqa: B027
-        """Hang up. The pod goes on."""
+        """Close the connection. The pod and its job keep running."""
 
 
 class PodBackend(ABC):
+    """The calls with which the fleet rents, lists and deletes the pods of one cloud."""
+
     clock = Clock()
 
     @abstractmethod
     async def offers(self, rungs: Sequence[Rung]) -> Sequence[Offer]:
-        """Live prices, at least of those rungs' GPUs that the cloud has."""
+        """Return current prices. They must cover every GPU in `rungs` that the cloud has."""
 
     @abstractmethod
     async def create(self, name: str, rung: Rung) -> Pod:
-        """Ask once, and never again for this name: after an unclear answer the fleet looks the name up."""
+        """Ask the cloud for a pod exactly once. After an unclear answer, the fleet looks for the name in `list`."""
 
     @abstractmethod
     async def list(self) -> Sequence[Pod]:
-        """All of the account's pods, or an error. Never a part, since a pod that is absent counts as gone."""
+        """Return all of the account's pods, or raise. Never return only some, because a missing pod counts as gone."""
 
     @abstractmethod
     async def delete(self, id: str) -> None:
-        """The fleet repeats this until the pod is no longer listed."""
+        """Ask the cloud to delete a pod. The fleet repeats this call until the pod is no longer listed."""
 
     @abstractmethod
     async def connect(self, pod: Pod) -> Machine:
-        """For a pod that has an address. The fleet tries again while this fails."""
+        """Connect to a pod that has an address. If this fails, the fleet tries again."""
 
     async def close(self) -> None:  # noqa: B027
-        """Free connections. It may be used again afterwards."""
+        """Close any connections to the cloud. The back end may be used again afterwards."""

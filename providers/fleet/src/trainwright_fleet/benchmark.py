@@ -1,22 +1,21 @@
-"""The time and dollars of a task's reference job, on each rung of the ladder and for each base model."""
+"""Measures the time and cost of a task's reference job, on each rung of the ladder and for each base model."""
 
 import asyncio
 import secrets
 import statistics
 from dataclasses import dataclass
-from typing import Any
 
-from trainwright.config.selection import selected_plugin
-from trainwright.engine import Engine
-from trainwright.errors import ConfigError, InfrastructureFault
-from trainwright.tasks.task import Task
+from trainwright import ConfigError, Engine, InfrastructureFault, Task
 from trainwright_fleet.config import FleetConfig, Rung
 
-_STOCK_MINUTES = 10
+_MAX_WAIT_MINUTES = 10
+"""A rung that has no stock for this long is skipped."""
 
 
 @dataclass(frozen=True)
-class Measure:
+class Measurement:
+    """The time and cost of one job, or the reason why it failed."""
+
     rung: Rung
     model: str
     seconds: float | None = None
@@ -24,33 +23,41 @@ class Measure:
     error: str | None = None
 
 
-async def benchmark(engine: Engine) -> list[Measure]:
-    """It rents real pods, one rung after another. Their timings also serve `cheapest_per_job` and estimates."""
-    config, task = selected_plugin("provider", engine.settings, engine.registry)[1], engine.task()
+async def measure_ladder(engine: Engine) -> list[Measurement]:
+    """Rent pods of one rung after another, and run the reference job on them.
+
+    The home keeps the timings, and uses them for `cheapest_per_job` and for estimates.
+    """
+    selection = engine.settings.provider
+    config = engine.settings.config_for(engine.registry.get("provider", selection.type), "provider")
+    task = engine.task()
     if not isinstance(config, FleetConfig):
-        raise ConfigError(f"the {engine.settings.provider.type} provider has no ladder: pass --provider runpod or mock")
+        raise ConfigError(f"the {selection.type} provider has no ladder: pass --provider runpod or mock")
     if await engine.pods():
         raise InfrastructureFault("this home has pods, which would take the jobs: wait, or run `trainwright pods down`")
-    found: list[Measure] = []
+    tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
+    measurements: list[Measurement] = []
     for rung in config.ladder:
-        alone = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _STOCK_MINUTES)}
-        provider = engine.settings.provider.model_copy(update=alone)
-        async with engine.variant(provider=provider) as narrowed:
-            tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
-            found += await asyncio.gather(*(_measure(narrowed, one, rung) for one in tasks))
-    return found
+        only_this_rung = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _MAX_WAIT_MINUTES)}
+        async with engine.variant(provider=selection.model_copy(update=only_this_rung)) as variant:
+            measurements += await asyncio.gather(*(_measure(variant, model_task, rung) for model_task in tasks))
+    return measurements
 
 
-def best_ladder(measures: list[Measure]) -> list[dict[str, Any]]:
-    """The rungs that finished every model's job, the cheapest job first."""
-    costs = {m.rung: [other.usd for other in measures if other.rung == m.rung] for m in measures}
+def best_ladder(measurements: list[Measurement]) -> list[Rung]:
+    """Return the rungs that finished every model's job, starting with the lowest mean cost of a job."""
+    costs: dict[Rung, list[float | None]] = {}
+    for measurement in measurements:
+        costs.setdefault(measurement.rung, []).append(measurement.usd)
     means = {rung: statistics.fmean(filter(None, usd)) for rung, usd in costs.items() if all(usd)}
-    return [rung.model_dump(exclude_none=True) for rung in sorted(means, key=means.__getitem__)]
+    return sorted(means, key=lambda rung: means[rung])
 
 
-async def _measure(engine: Engine, task: Task, rung: Rung) -> Measure:
-    seed = secrets.randbits(48)  # A new one, or the job would be reused from another rung.
+async def _measure(engine: Engine, task: Task, rung: Rung) -> Measurement:
+    seed = secrets.randbits(48)  # With a fixed seed, the job's result on another rung would be reused.
     episode = await engine.run_episode(task, engine.policy(task, seed, agent="reference"), seed)
+    model = task.models[0].name
     if episode.status != "completed":
-        return Measure(rung, task.models[0].name, error=episode.error or episode.status)
-    return Measure(rung, task.models[0].name, *engine.home.ledger.last_entry(episode.id, "pod_job"))
+        return Measurement(rung, model, error=episode.error or episode.status)
+    seconds, usd = engine.home.ledger.last_entry(episode.id, "pod_job")
+    return Measurement(rung, model, seconds, usd)

@@ -4,10 +4,17 @@ import click
 import tomlkit
 
 from trainwright import Home
-from trainwright.cli.context import CommandContext
-from trainwright.cli.options import provider_option, shared_options, task_options
-from trainwright.cli.terminal import format_duration, format_table, format_usd
-from trainwright_fleet import benchmark as matrix
+from trainwright.commands import (
+    CommandContext,
+    format_duration,
+    format_table,
+    format_usd,
+    provider_option,
+    shared_options,
+    task_options,
+)
+from trainwright_fleet.benchmark import Measurement, best_ladder, measure_ladder
+from trainwright_fleet.config import Rung
 
 
 @click.group(invoke_without_command=True)
@@ -22,30 +29,28 @@ def pods(context: click.Context) -> None:
 @pods.command()
 @shared_options
 @click.pass_obj
-def down(call: CommandContext) -> int:
+def down(context: CommandContext) -> int:
     """Fetch finished results, then delete all of this home's pods."""
-    return int(_show_pods(call, down=True) > 0)
+    remaining = _show_pods(context, down=True)
+    return 1 if remaining else 0
 
 
-def _show_pods(call: CommandContext, *, down: bool) -> int:
-    has_home = Home.exists(call.settings().home)
-    found = call.run(lambda engine: engine.pods(down=down)) if has_home else []
-    rows = [
-        (
-            p["provider"],
-            p["name"],
-            p["id"],
-            p["gpu"],
-            p["state"],
-            format_duration(p["seconds"]),
-            format_usd(p["usd_per_hour"]),
-        )
-        for p in found
-    ]
-    table = format_table([("provider", "pod", "id", "GPUs", "state", "age", "an hour"), *rows])
-    warning = "\nThese may still cost money. Run this again, or delete them in the cloud's console." * down
-    call.emit(found, table + warning if found else "This home has no pods.")
-    return len(found)
+def _show_pods(context: CommandContext, *, down: bool) -> int:
+    """Print the home's pods and return their number. With `down`, delete them first."""
+    has_home = Home.exists(context.settings().home)
+    listing = context.run(lambda engine: engine.pods(down=down)) if has_home else []
+    if not listing:
+        context.emit(listing, "This home has no pods.")
+        return 0
+    rows = [("provider", "pod", "id", "GPUs", "state", "age", "an hour")]
+    for pod in listing:
+        age, price = format_duration(pod["seconds"]), format_usd(pod["usd_per_hour"])
+        rows.append((pod["provider"], pod["name"], pod["id"], pod["gpu"], pod["state"], age, price))
+    text = format_table(rows)
+    if down:
+        text += "\nThese pods may still cost money. Run this command again, or delete them in the cloud's console."
+    context.emit(listing, text)
+    return len(listing)
 
 
 @click.command()
@@ -53,32 +58,38 @@ def _show_pods(call: CommandContext, *, down: bool) -> int:
 @provider_option
 @shared_options
 @click.pass_obj
-def benchmark(call: CommandContext) -> int:
-    """Time a task's reference job on each rung and base model. It rents pods."""
-    measures = call.run(matrix.benchmark, many=True)
-    ladder, simulated = (
-        matrix.best_ladder(measures),
-        call.registry.get("provider", call.settings().provider.type).simulated,
-    )
-    rows = [
-        (
-            m.rung.label,
-            m.rung.cloud,
-            m.model,
-            m.seconds and format_duration(m.seconds),
-            m.usd and format_usd(m.usd),
-            m.error or "",
-        )
-        for m in measures
-    ]
-    table = format_table([("GPUs", "cloud", "model", "time", "a job" + " (simulated)" * simulated, ""), *rows])
-    lines = [
-        f"    {{ {', '.join(f'{k} = {tomlkit.item(v).as_string()}' for k, v in rung.items())} }},\n" for rung in ladder
-    ]
-    pasted = f"[provider]\nladder = [\n{''.join(lines)}]" if ladder else "No rung finished every job."
-    listing = [
-        {**m.rung.model_dump(), "model": m.model, "seconds": m.seconds, "usd": m.usd, "error": m.error}
-        for m in measures
-    ]
-    call.emit({"simulated": simulated, "measures": listing, "ladder": ladder}, f"{table}\n\n{pasted}")
-    return int(not ladder)
+def benchmark(context: CommandContext) -> int:
+    """Time a task's reference job on each rung and base model. This rents pods."""
+    measurements = context.run(measure_ladder, many=True)
+    ladder = best_ladder(measurements)
+    simulated = context.registry.get("provider", context.settings().provider.type).simulated
+    report = {
+        "simulated": simulated,
+        "measures": [
+            {**job.rung.model_dump(), "model": job.model, "seconds": job.seconds, "usd": job.usd, "error": job.error}
+            for job in measurements
+        ],
+        "ladder": [rung.model_dump(exclude_none=True) for rung in ladder],
+    }
+    advice = _ladder_as_toml(ladder) if ladder else "No rung finished every job."
+    context.emit(report, f"{_measurement_table(measurements, simulated=simulated)}\n\n{advice}")
+    return 0 if ladder else 1
+
+
+def _measurement_table(measurements: list[Measurement], *, simulated: bool) -> str:
+    header = ("GPUs", "cloud", "model", "time", "a job (simulated)" if simulated else "a job", "")
+    rows = []
+    for job in measurements:
+        duration = format_duration(job.seconds) if job.seconds else None
+        cost = format_usd(job.usd) if job.usd else None
+        rows.append((job.rung.label, job.rung.cloud, job.model, duration, cost, job.error or ""))
+    return format_table([header, *rows])
+
+
+def _ladder_as_toml(ladder: list[Rung]) -> str:
+    lines = ["[provider]", "ladder = ["]
+    for rung in ladder:
+        keys = rung.model_dump(exclude_none=True)
+        assignments = ", ".join(f"{key} = {tomlkit.item(value).as_string()}" for key, value in keys.items())
+        lines.append(f"    {{ {assignments} }},")
+    return "\n".join([*lines, "]"])

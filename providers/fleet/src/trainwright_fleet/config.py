@@ -4,51 +4,71 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from trainwright.inputs.tables import Table
+from trainwright import Table
 
-_GPUS = ("NVIDIA RTX A5000", "NVIDIA A40", "NVIDIA GeForce RTX 4090", "NVIDIA RTX A6000")
+_DEFAULT_GPUS = ("NVIDIA RTX A5000", "NVIDIA A40", "NVIDIA GeForce RTX 4090", "NVIDIA RTX A6000")
+_MIN_IDLE_SECONDS = 60
+_MAX_IDLE_SECONDS = 600
 
 
 class Rung(Table):
-    """One kind of pod. Its price cap is for the whole pod."""
+    """One entry of the ladder: a kind of pod that the fleet may rent."""
 
     gpu: str = Field(pattern=r"^[\w .()/+-]+$")
     count: int = Field(default=2, ge=1, le=16)
     cloud: Literal["secure", "community"] = "secure"
     max_usd_per_hour: float | None = Field(default=None, gt=0)
+    """The price cap for the whole pod, and not for each GPU."""
 
     @field_validator("cloud", mode="before")
     @classmethod
-    def _in_any_case(cls, cloud: Any) -> Any:
+    def _ignore_case(cls, cloud: Any) -> Any:
         return cloud.lower() if isinstance(cloud, str) else cloud
 
     @property
     def label(self) -> str:
+        """The pod's GPUs as the ledger names them, such as "2x NVIDIA A40"."""
         return f"{self.count}x {self.gpu}"
 
     def allows(self, usd_per_hour: float) -> bool:
+        """Return whether a pod's price is within the cap."""
         return self.max_usd_per_hour is None or usd_per_hour <= self.max_usd_per_hour + 1e-9
 
 
 class FleetConfig(Table):
+    """The settings of the pool. A cloud's provider extends this class with its own keys."""
+
     max_pods: int = Field(default=16, ge=1, le=1000)
-    ladder: tuple[Rung, ...] = Field(default=tuple(Rung(gpu=gpu) for gpu in _GPUS), min_length=1)
+    ladder: tuple[Rung, ...] = Field(default=tuple(Rung(gpu=gpu) for gpu in _DEFAULT_GPUS), min_length=1)
+    """The kinds of pod that may be rented."""
     strategy: str = "ordered"
+    """The ladder plugin that decides which rung is tried first."""
     idle_minutes: float | None = Field(default=None, ge=0)
+    """How long a pod without work is kept. By default this depends on how long the pod took to boot."""
     hold_minutes: float = Field(default=30, gt=0)
+    """How long a pod that has no job waits to hear from the controller before it deletes itself."""
     wait_minutes: float = Field(default=120, gt=0)
+    """How long a job waits for a pod while no pod is working."""
     connect_minutes: float = Field(default=15, gt=0)
+    """How long a new pod may take to accept a connection."""
     boot_minutes: float = Field(default=45, gt=0)
+    """How long a pod may take to become ready for a job."""
     overhead_minutes: float = Field(default=30, gt=0)
+    """The time that a job gets in addition to its training limit, for transfers, loading and evaluation."""
 
     @model_validator(mode="after")
-    def _idles_less_than_it_holds(self) -> Self:
+    def _check_idle_is_below_hold(self) -> Self:
         if (self.idle_minutes or 0) >= self.hold_minutes:
             raise ValueError("idle_minutes must be below hold_minutes, after which a pod deletes itself.")
         return self
 
     def idle_seconds(self, boot_seconds: float) -> float:
-        """Waiting as long as a new pod would take costs at most twice what knowing the future would."""
+        """Return how long to keep a pod without work, given how long it took to boot.
+
+        By default the pod is kept for as long as a new pod would take to boot. That costs at most twice as much as
+        the best choice would, if the arrival of the next job were known.
+        """
         if self.idle_minutes is not None:
             return 60 * self.idle_minutes
-        return min(max(60, boot_seconds), 600, 30 * self.hold_minutes)
+        half_the_hold = 60 * self.hold_minutes / 2
+        return min(max(_MIN_IDLE_SECONDS, boot_seconds), _MAX_IDLE_SECONDS, half_the_hold)

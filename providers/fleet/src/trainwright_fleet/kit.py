@@ -1,4 +1,7 @@
-"""What another machine needs to run a bundle. Our packages and most plugins are on no index, so their files travel."""
+"""Builds a kit: the code that another machine needs in order to run a bundle.
+
+Trainwright's packages and most plugins are on no package index, so the kit holds their files.
+"""
 
 import functools
 import hashlib
@@ -7,7 +10,6 @@ import importlib.util
 import io
 import json
 import sys
-import tarfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,120 +19,137 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from trainwright.jobs.bundle import Bundle
-from trainwright.jobs.folder import JobFolder
-from trainwright.registry import ENTRY_POINT_GROUP, Registry
-from trainwright.rollout.digest import digest
+from trainwright import Bundle, Registry, digest
 
 UV = "uv==0.13.15"
-_CORE = "trainwright-core"
+_ENTRY_POINT_GROUP = "trainwright"
+_ALWAYS_SHIPPED = frozenset({"trainwright-core", "trainwright-fleet"})
+"""The core has the runner, and the fleet has the preflight."""
 
 
 @dataclass(frozen=True)
 class Kit:
-    """A zip application: `python3 KIT ROOT COMMAND` runs `remote/station.py`, which lists the commands."""
+    """A zip application. `python3 KIT ROOT COMMAND` runs `remote/node_daemon.py`, which documents the commands."""
 
     name: str
-    """A file name that changes with the content."""
+    """A file name that changes whenever the content does."""
     content: bytes
 
 
 def pack_kit(bundle: Bundle, python: str | None = None) -> Kit:
-    """With `python`, an interpreter there that has the libraries, nothing is installed from an index."""
+    """Return the kit for a bundle.
+
+    `python` is the path of an interpreter on the other machine that already has the libraries. If it is given, the kit
+    installs nothing from a package index. Raises ModuleNotFoundError if a package to be shipped cannot be found.
+    """
     tables = {"inner_trainer": bundle.trainer, "evaluator": bundle.evaluator}
-    check = {
-        "tables": {k: v for k, v in tables.items() if v},
+    preflight = {
+        "tables": {kind: table for kind, table in tables.items() if table},
         "modules": bundle.plugins,
         "unsafe": bundle.unsafe_no_sandbox,
     }
-    return _pack(bundle.task.family, json.dumps(check), python)
-
-
-def unpack_outputs(archive: Path, folder: JobFolder) -> None:
-    """Unpack what the station's `pack` wrote. Nothing but the job's outputs and progress is taken."""
-    with tarfile.open(archive) as tar:
-        names = (folder.outputs.name, folder.progress.name)
-        members = [m for m in tar if m.isfile() and m.name.split("/")[0] in names and ".." not in m.name.split("/")]
-        tar.extractall(folder.path, members, filter="data")
+    return _build_kit(bundle.task.family, bundle.task.environment, json.dumps(preflight), python)
 
 
 @functools.lru_cache(maxsize=32)
-def _pack(family: str, check_json: str, python: str | None) -> Kit:
-    check = json.loads(check_json)
-    modules = check["modules"]
+def _build_kit(family: str, environment: str, preflight_json: str, python: str | None) -> Kit:
+    """Build a kit. The preflight's arguments are passed as JSON so that the cache can hash them."""
+    preflight = json.loads(preflight_json)
+    modules = preflight["modules"]
+    plugins = {("task_family", family), ("environment", environment)}
+    plugins |= {(kind, table["type"]) for kind, table in preflight["tables"].items()}
     registry = Registry(map(importlib.import_module, modules))
-    wanted = {("task_family", family), *((kind, table["type"]) for kind, table in check["tables"].items())}
-    roots = {entry.distribution for entry in registry.entries() if (entry.kind, entry.name) in wanted}
-    shipped, pins = _closure({_CORE, *roots} - set(modules))
+    needed = {entry.distribution for entry in registry.entries() if (entry.kind, entry.name) in plugins}
+    shipped, pins = _resolve_dependencies((needed | _ALWAYS_SHIPPED) - set(modules))
+
     plan = {"python": python, "version": "{}.{}".format(*sys.version_info), "uv": UV, "pins": sorted(pins)}
     plan["environment"] = digest(plan)[:16]
     files = {
-        "__main__.py": (resources.files(__package__) / "remote/station.py").read_bytes(),
-        "plan.json": json.dumps({**plan, "check": check}).encode(),
+        "__main__.py": (resources.files(__package__) / "remote/node_daemon.py").read_bytes(),
+        "plan.json": json.dumps({**plan, "check": preflight}).encode(),
     }
     for distribution in shipped:
-        info = f"site/{canonicalize_name(distribution.name).replace('-', '_')}-{distribution.version}.dist-info"
-        files |= {
-            f"{info}/{name}": (distribution.read_text(name) or "").encode() for name in ("METADATA", "entry_points.txt")
-        }
-        for package in _packages(distribution):
-            files |= _sources(package)
+        files |= _distribution_files(distribution)
     for module in modules:
-        files |= _sources(module.partition(".")[0])
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name in sorted(files):  # With a ZipInfo there is no date, so equal files give an equal name.
+        files |= _package_files(module.partition(".")[0])
+    content = _zip(files)
+    return Kit(f"{hashlib.sha256(content).hexdigest()[:16]}.pyz", content)
+
+
+def _zip(files: dict[str, bytes]) -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in sorted(files):  # A bare ZipInfo has a fixed date, so the same files always give the same bytes.
             archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED)
-    return Kit(f"{hashlib.sha256(buffer.getvalue()).hexdigest()[:16]}.pyz", buffer.getvalue())
+    return buffer.getvalue()
 
 
-def _closure(roots: set[str]) -> tuple[list[metadata.Distribution], set[str]]:
-    """The distributions to ship, and pins at the versions here for all else that they need."""
-    shipped, pins, seen = {}, set(), set()
+def _resolve_dependencies(roots: set[str]) -> tuple[list[metadata.Distribution], set[str]]:
+    """Return the distributions whose files are shipped, and pins of the installed versions of all the others."""
+    shipped: dict[str, metadata.Distribution] = {}
+    pins = set()
+    seen = set()
     pending = [(name, "") for name in sorted(roots)]
     while pending:
         name, extra = pending.pop()
-        if (name := canonicalize_name(name), extra) in seen:
+        name = canonicalize_name(name)
+        if (name, extra) in seen:
             continue
         seen.add((name, extra))
         distribution = metadata.distribution(name)
-        source = json.loads(distribution.read_text("direct_url.json") or "{}")
-        if (
-            name == _CORE
-            or distribution.entry_points.select(group=ENTRY_POINT_GROUP)
-            or "dir_info" in source
-            or "vcs_info" in source
-        ):
+        if name in _ALWAYS_SHIPPED or _may_be_unpublished(distribution):
             shipped[name] = distribution
-        else:  # Without a local part such as +cpu, which no index has.
-            pins.add(f"{name}=={distribution.version.partition('+')[0]}")
-        for needed in map(Requirement, distribution.requires or ()):
-            if not needed.marker or needed.marker.evaluate({"extra": extra}):
-                pending += [(needed.name, wanted) for wanted in ("", *needed.extras)]
+        else:
+            public_version = distribution.version.partition("+")[0]  # The index has no local versions such as +cpu.
+            pins.add(f"{name}=={public_version}")
+        for requirement in map(Requirement, distribution.requires or ()):
+            if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
+                pending += [(requirement.name, its_extra) for its_extra in ("", *requirement.extras)]
     return list(shipped.values()), pins
 
 
-def _packages(distribution: metadata.Distribution) -> set[str]:
-    """An editable install lists no sources, so the entry points and the name are asked too."""
-    listed = {file.parts[0].removesuffix(".py") for file in distribution.files or () if file.suffix == ".py"}
-    named = {point.module.partition(".")[0] for point in distribution.entry_points}
-    found = {name for name in listed | named if name.isidentifier() and not name.startswith("_")}
-    return found or {distribution.name.replace("-", "_")}
+def _may_be_unpublished(distribution: metadata.Distribution) -> bool:
+    """Return whether a distribution is a Trainwright plugin, or was installed from a folder or from git."""
+    source = json.loads(distribution.read_text("direct_url.json") or "{}")
+    is_plugin = bool(distribution.entry_points.select(group=_ENTRY_POINT_GROUP))
+    return is_plugin or "dir_info" in source or "vcs_info" in source
 
 
-def _sources(package: str) -> dict[str, bytes]:
+def _distribution_files(distribution: metadata.Distribution) -> dict[str, bytes]:
+    """Return a distribution's metadata and packages, by their paths in the kit."""
+    folder = f"site/{canonicalize_name(distribution.name).replace('-', '_')}-{distribution.version}.dist-info"
+    files = {}
+    for name in ("METADATA", "entry_points.txt"):
+        files[f"{folder}/{name}"] = (distribution.read_text(name) or "").encode()
+    for package in _top_level_packages(distribution):
+        files |= _package_files(package)
+    return files
+
+
+def _top_level_packages(distribution: metadata.Distribution) -> set[str]:
+    # An editable install lists no source files, so the entry points and the distribution's name are used as well.
+    from_files = {file.parts[0].removesuffix(".py") for file in distribution.files or () if file.suffix == ".py"}
+    from_entry_points = {point.module.partition(".")[0] for point in distribution.entry_points}
+    packages = {name for name in from_files | from_entry_points if name.isidentifier() and not name.startswith("_")}
+    return packages or {distribution.name.replace("-", "_")}
+
+
+def _package_files(package: str) -> dict[str, bytes]:
     spec = importlib.util.find_spec(package)
     if spec is None:
-        raise ModuleNotFoundError(f"cannot ship {package}, which does not import here")
-    paths = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-    return {
-        f"site/{file.relative_to(path.parent).as_posix()}": file.read_bytes() for path in paths for file in _files(path)
-    }
+        raise ModuleNotFoundError(f"cannot send {package} to another machine, because it cannot be imported here")
+    files = {}
+    for location in map(Path, spec.submodule_search_locations or [spec.origin or ""]):
+        for file in _visible_files(location):
+            files[f"site/{file.relative_to(location.parent).as_posix()}"] = file.read_bytes()
+    return files
 
 
-def _files(path: Path) -> Iterator[Path]:
+def _visible_files(path: Path) -> Iterator[Path]:
+    """Yield the files under a path. Hidden files are left out, because a .env file may hold keys."""
     if path.is_file():
         yield path
-    else:  # Hidden files stay here: one may be a .env.
-        for child in path.iterdir():
-            if not child.name.startswith((".", "__pycache__")):
-                yield from _files(child)
+        return
+    for child in path.iterdir():
+        if not child.name.startswith((".", "__pycache__")):
+            yield from _visible_files(child)

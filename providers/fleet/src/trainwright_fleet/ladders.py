@@ -1,14 +1,14 @@
-"""The ladder strategies that every fleet has."""
+"""The built-in strategies that decide which rung of the ladder is tried first."""
 
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trainwright.scheduler.provider import Ladder
+from trainwright import Ladder
 
 
 class Ordered(Ladder):
-    """As written in the config."""
+    """Tries the rungs in the order in which the config lists them."""
 
     name = "ordered"
 
@@ -17,10 +17,14 @@ class Ordered(Ladder):
 
 
 class CheapestPerJob(Ladder):
-    """By the live price times the measured length of a job. A GPU that was never measured counts as average."""
+    """Sorts the rungs by their current price times the measured duration of a job.
+
+    A rung that has never been measured is assumed to take the mean duration of the others.
+    """
 
     name = "cheapest_per_job"
 
     def order(self, rungs: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
-        usual = statistics.fmean([rung["seconds_per_job"] for rung in rungs if rung["seconds_per_job"]] or [1])
-        return sorted(rungs, key=lambda rung: rung["usd_per_hour"] * (rung["seconds_per_job"] or usual))
+        measured = [rung["seconds_per_job"] for rung in rungs if rung["seconds_per_job"]]
+        mean_seconds = statistics.fmean(measured) if measured else 1
+        return sorted(rungs, key=lambda rung: rung["usd_per_hour"] * (rung["seconds_per_job"] or mean_seconds))

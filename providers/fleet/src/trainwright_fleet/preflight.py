@@ -1,4 +1,4 @@
-"""Run on a rented machine after its install: can it confine a job, and do the trainer and the evaluator work?"""
+"""Checks a rented machine after its installation: the disk, the sandbox, the trainer and the evaluator."""
 
 import importlib
 import json
@@ -6,25 +6,24 @@ import shutil
 import sys
 from typing import Any
 
-from trainwright.errors import InfrastructureFault, TrainwrightError
-from trainwright.registry import Registry
-from trainwright.sandbox.host import Sandbox, SandboxUnavailable
+from trainwright import InfrastructureFault, Registry, TrainwrightError, check_sandbox
 
-_LEAST_FREE_GB = 5
+_MIN_FREE_GB = 5
 
 
-def check(tables: dict[str, Any], modules: list[str], unsafe: bool) -> None:
-    if (free := shutil.disk_usage(".").free / 1e9) < _LEAST_FREE_GB:
-        raise InfrastructureFault(f"its disk has only {free:.1f} GB free")
-    Sandbox({}, unsafe=unsafe).close()
+def check(tables: dict[str, dict[str, Any]], modules: list[str], unsafe: bool) -> None:
+    """Raise TrainwrightError if this machine cannot run jobs. `tables` has a config table for each kind of plugin."""
+    free_gb = shutil.disk_usage(".").free / 1e9
+    if free_gb < _MIN_FREE_GB:
+        raise InfrastructureFault(f"the disk has only {free_gb:.1f} GB free, and a job needs {_MIN_FREE_GB} GB")
+    check_sandbox(unsafe_no_sandbox=unsafe)
     registry = Registry(map(importlib.import_module, modules))
     for kind, table in tables.items():
-        plugin = registry.get(kind, table.pop("type"))
-        print(plugin(plugin.Config(**table)).set_up(), flush=True)
+        print(registry.build(kind, table).set_up(), flush=True)
 
 
 if __name__ == "__main__":
     try:
         check(**json.loads(sys.argv[1]))
-    except (TrainwrightError, SandboxUnavailable) as error:
+    except TrainwrightError as error:
         sys.exit(str(error))

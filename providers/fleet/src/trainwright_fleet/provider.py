@@ -1,174 +1,194 @@
-"""A provider made of a pod back end."""
+"""The base class of providers that run jobs on a pool of rented pods."""
 
 import asyncio
 import contextlib
-import fcntl
 import functools
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from trainwright.errors import InfrastructureFault
-from trainwright.inputs.tables import Table
-from trainwright.jobs.bundle import Bundle
-from trainwright.jobs.result import Progress, Result
-from trainwright.log import get_logger
-from trainwright.registry import Registry
-from trainwright.scheduler.provider import Handle, Provider, Quote
-from trainwright.store.home import Home
-from trainwright.tasks.models import is_folder
-from trainwright.tasks.task import Task
+import filelock
+
+from trainwright import (
+    Bundle,
+    Handle,
+    Home,
+    InfrastructureFault,
+    Progress,
+    Provider,
+    Quote,
+    Registry,
+    Result,
+    Table,
+    Task,
+    get_logger,
+)
+from trainwright_fleet.autoscaler import Autoscaler
 from trainwright_fleet.backend import PodBackend
 from trainwright_fleet.config import FleetConfig
 from trainwright_fleet.orders import Order, Orders
 from trainwright_fleet.pool import Pool
+from trainwright_fleet.reconcile import reconcile
 from trainwright_fleet.rentals import Rentals
-from trainwright_fleet.renting import Renter
-from trainwright_fleet.roll_call import roll_call
-from trainwright_fleet.site import Site
+from trainwright_fleet.state import PoolState
+from trainwright_fleet.tables import add_tables
 
 _STANDBY_SECONDS = 0.5
+"""How often a process tries to take over the pool from another process."""
 
 log = get_logger("fleet")
 
 
 class Fleet(Provider):
-    """Subclass it with a `name`, a `Config` that extends FleetConfig, and `backend`."""
+    """A provider that rents pods, keeps them warm between jobs, and enforces the budgets.
+
+    A subclass has a `name`, a `Config` that extends FleetConfig, and a `backend` method.
+    """
 
     Config: ClassVar[type[Table]] = FleetConfig
+    transfers_weights = True
 
     def __init__(self, config: Table | None, folder: Path) -> None:
         super().__init__(config, folder)
         self._home: Home | None = None
         self._registry: Registry | None = None
-        self._running: asyncio.Task[None] | None = None
+        self._pool_task: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    def backend(self) -> PodBackend:
+        """Create the cloud's back end. This is called once, and should raise ConfigError if an API key is missing."""
 
     def attach_home(self, home: Home, registry: Registry) -> None:
-        self._home, self._registry = home, registry
+        self._home = home
+        self._registry = registry
 
     def limit_machines(self, count: int) -> int:
         self.config = self.config.model_copy(update={"max_pods": count})
         return self.capacity()
 
-    @abstractmethod
-    def backend(self) -> PodBackend:
-        """Called once. Raise ConfigError here for a missing key."""
-
-    @functools.cached_property
-    def _site(self) -> Site:
-        home = self._home or Home(self.folder)
-        orders = Orders(home, self.name, self.folder / "jobs")
-        rentals = Rentals(home, self.name, orders, self.config, simulated=self.simulated)
-        return Site(self.name, home, self.config, self.backend(), orders, rentals)
-
-    @functools.cached_property
-    def _renter(self) -> Renter:
-        return Renter(self._site, (self._registry or Registry()).get("ladder", self.config.strategy)())
-
     def capacity(self) -> int:
-        """Twice the pods, so that one that comes free finds a job at hand."""
-        self._renter  # noqa: B018 - A missing key or an unknown strategy is refused before anything is queued.
+        """Return twice the number of pods, so that a job is already waiting whenever a pod becomes free."""
+        self._autoscaler  # noqa: B018 - A missing key or an unknown strategy must be refused before anything is queued.
         return 2 * int(self.config.max_pods)
 
     async def start(self, bundle: Bundle, key: str) -> Handle:
-        if is_folder(bundle.model.name) and not self.simulated:
+        if bundle.model.is_folder and not self.simulated:
             raise InfrastructureFault(f"a pod cannot read the folder {bundle.model.name}: use a Hugging Face id")
-        self._keep_running()
-        self._site.orders.add(key, bundle, self._site.now())
+        self._ensure_pool_task()
+        self._pool_state.orders.add(key, bundle, self._pool_state.now())
         return {"key": key}
 
     async def poll(self, handle: Handle) -> Progress | None:
-        self._keep_running()
-        order = self._site.orders.get(handle["key"])
+        self._ensure_pool_task()
+        order = self._pool_state.orders.get(handle["key"])
         return order.progress if order and order.state != "ended" else None
 
     async def collect(self, handle: Handle, folder: Path) -> Result:
-        """Its cost is 0 here, since the pod's time is in the ledger already."""
-        if not (order := self._site.orders.get(handle["key"])):
+        """Put a job's outputs into `folder`. The result's cost is 0, because the ledger already has the pod's time."""
+        orders = self._pool_state.orders
+        order = orders.get(handle["key"])
+        if order is None:
             raise InfrastructureFault("the job was cancelled")
-        result = self._site.orders.folder(order.key).collect(folder)
-        return Result(fault=order.fault) if order.fault else result
+        return orders.collect(order, folder)
 
     async def cancel(self, handle: Handle) -> None:
-        self._site.orders.remove(handle["key"])
+        self._pool_state.orders.remove(handle["key"])
 
     async def recover(self) -> Mapping[str, Handle]:
-        self._keep_running()
-        return {key: {"key": key} for key in self._site.orders.keys()}  # noqa: SIM118
+        self._ensure_pool_task()
+        return {key: {"key": key} for key in self._pool_state.orders.all_keys()}
 
     async def close(self) -> None:
-        if running := self._running:
-            self._running = None
-            running.cancel()
-            await asyncio.gather(running, return_exceptions=True)
-        with self._lead() as leading:
-            if leading:
-                await Pool(self._site, self._renter).wind_down(everything=False, alone=True)
-                if left := self._site.rentals.live():
+        pool_task, self._pool_task = self._pool_task, None
+        if pool_task:
+            pool_task.cancel()
+            await asyncio.gather(pool_task, return_exceptions=True)
+        with self._try_to_lead() as is_leader:
+            if is_leader:
+                await self._create_pool().shut_down(all_pods=False, is_leader=True)
+                if remaining := self._pool_state.rentals.live():
                     advice = "`trainwright worker --once` collects their jobs, and `trainwright pods down` ends them"
-                    log.warning(f"{len(left)} pods are still there", cause=advice)
-        await self._site.backend.close()
+                    log.warning(f"{len(remaining)} pods are still rented", cause=advice)
+        await self._pool_state.backend.close()
 
     async def quote(self, task: Task, gpus: int) -> Quote:
         order = Order(key="", task=task.name, gpus=gpus, memory_gb=task.limits.gpu_memory_gb, train_seconds=0, since=0)
         try:
-            rung, offer = (await self._renter.choices(order))[0]
+            rung, offer = (await self._autoscaler.suitable_rungs(order))[0]
         finally:
-            await self._site.backend.close()
-        return Quote(
-            jobs_at_once=self.config.max_pods, gpu=rung.label, usd_per_hour=rung.count * offer.usd_per_gpu_hour
-        )
+            await self._pool_state.backend.close()
+        usd_per_hour = rung.count * offer.usd_per_gpu_hour
+        return Quote(jobs_at_once=self.config.max_pods, gpu=rung.label, usd_per_hour=usd_per_hour)
 
     async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
-        """This home's pods, checked against the cloud. With `down`, those that are left after ending them all."""
-        site = self._site
+        """Return this home's pods, checked against the cloud. With `down`, delete them and return any that remain."""
+        state = self._pool_state
         try:
-            with self._lead() as leading:
+            with self._try_to_lead() as is_leader:
                 if down:
-                    await Pool(site, self._renter).wind_down(everything=True, alone=leading)
-                elif leading:
-                    await roll_call(site)
+                    await self._create_pool().shut_down(all_pods=True, is_leader=is_leader)
+                elif is_leader:
+                    await reconcile(state)
         finally:
-            await site.backend.close()
-        if down and not leading:
-            log.warning("a worker is running", cause="it will rent pods again for the jobs that wait")
+            await state.backend.close()
+        if down and not is_leader:
+            log.warning("a worker is running", cause="it will rent pods again for the jobs that are waiting")
         return [
             {
                 **rental.model_dump(include={"name", "id", "state", "usd_per_hour", "job"}),
                 "provider": self.name,
                 "gpu": rental.rung.label,
-                "seconds": site.now() - rental.created,
+                "seconds": state.now() - rental.created,
                 "simulated": self.simulated,
             }
-            for rental in site.rentals.live()
+            for rental in state.rentals.live()
         ]
 
-    def _keep_running(self) -> None:
-        if self._running and self._running.done():
-            error = None if self._running.cancelled() else self._running.exception()
-            log.error("pool_failed", cause=repr(error))
-            self._running = None
-        self._running = self._running or asyncio.create_task(self._run())
+    @functools.cached_property
+    def _pool_state(self) -> PoolState:
+        home = self._home or Home(self.folder)
+        add_tables(home)
+        orders = Orders(home, self.name, self.folder)
+        rentals = Rentals(home, self.name, orders, self.config, simulated=self.simulated)
+        return PoolState(self.name, home, self.config, self.backend(), orders, rentals)
 
-    async def _run(self) -> None:
+    @functools.cached_property
+    def _autoscaler(self) -> Autoscaler:
+        state = self._pool_state
+        ladder = (self._registry or Registry()).get("ladder", self.config.strategy)
+        return Autoscaler(state, ladder())
+
+    def _create_pool(self) -> Pool:
+        return Pool(self._pool_state, self._autoscaler)
+
+    def _ensure_pool_task(self) -> None:
+        """Start the task that runs the pool, or start it again if it has crashed."""
+        if self._pool_task and self._pool_task.done():
+            error = None if self._pool_task.cancelled() else self._pool_task.exception()
+            log.error("pool_failed", cause=repr(error))
+            self._pool_task = None
+        if self._pool_task is None:
+            self._pool_task = asyncio.create_task(self._run_pool_when_leader())
+
+    async def _run_pool_when_leader(self) -> None:
         while True:
-            with self._lead() as leading:
-                if leading:
-                    # So that `trainwright pods` reaches this cloud, whatever the settings are by then.
-                    self._site.home.note(f"provider:{self.name}", self.config.model_dump_json())
-                    await Pool(self._site, self._renter).run()
+            with self._try_to_lead() as is_leader:
+                if is_leader:
+                    # With the stored config, `trainwright pods` reaches this cloud even after the settings change.
+                    self._pool_state.home.note(f"provider:{self.name}", self.config.model_dump_json())
+                    await self._create_pool().run()
             await asyncio.sleep(_STANDBY_SECONDS)
 
     @contextlib.contextmanager
-    def _lead(self) -> Iterator[bool]:
-        """Whether this process now holds the pool. The kernel frees the lock however the process ends."""
+    def _try_to_lead(self) -> Iterator[bool]:
+        """Yield whether this process got the pool's lock. The kernel frees the lock however the process ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "pool.lock").open("w") as lock:
+        with contextlib.ExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                leading = False
+                stack.enter_context(filelock.FileLock(self.folder / "pool.lock", timeout=0))
+            except filelock.Timeout:
+                is_leader = False
             else:
-                leading = True
-            yield leading
+                is_leader = True
+            yield is_leader

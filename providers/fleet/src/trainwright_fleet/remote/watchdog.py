@@ -1,6 +1,6 @@
-"""A pod's first process. It starts sshd with the keys that it was given, and deletes the pod once it is forgotten.
+"""A pod's first process. It starts sshd, and deletes the pod once the controller has been silent for too long.
 
-It runs from the container's start, so a pod is covered even if the controller never reaches it.
+The watchdog starts with the container, so it also deletes a pod that the controller never reaches.
 """
 
 from __future__ import annotations
@@ -19,13 +19,18 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-_SECRET = re.compile(r"^TRAINWRIGHT_|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD)$")
+_SECRET_NAME = re.compile(r"^TRAINWRIGHT_|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD)$")
 
 
 def start_sshd(root: Path, plan: dict[str, Any]) -> subprocess.Popen[bytes]:
+    """Start sshd with the plan's keys, and save the container's variables, apart from secrets, for the jobs."""
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    kept = {name: value for name, value in os.environ.items() if not _SECRET.search(name)}
-    files = {"host_key": plan["host_key"], "authorized_keys": plan["client_key"], "environment.json": json.dumps(kept)}
+    variables = {name: value for name, value in os.environ.items() if not _SECRET_NAME.search(name)}
+    files = {
+        "host_key": plan["host_key"],
+        "authorized_keys": plan["client_key"],
+        "environment.json": json.dumps(variables),
+    }
     for name, text in files.items():
         (root / name).touch(mode=0o600)
         (root / name).write_text(text)
@@ -41,11 +46,11 @@ def start_sshd(root: Path, plan: dict[str, Any]) -> subprocess.Popen[bytes]:
     }
     sshd = shutil.which("sshd") or "/usr/sbin/sshd"
     flags = [f"-o{name}={value}" for name, value in options.items()]
-    return subprocess.Popen([sshd, "-D", "-e", "-f", os.devnull, "-h", str(root / "host_key"), *flags], env=kept)
+    return subprocess.Popen([sshd, "-D", "-e", "-f", os.devnull, "-h", str(root / "host_key"), *flags], env=variables)
 
 
-def is_working(root: Path) -> bool:
-    """Every job has a time limit, so this cannot stay true."""
+def has_running_job(root: Path) -> bool:
+    """Return whether a job holds its lock. Every job has a time limit, so a job cannot keep the pod for ever."""
     for path in root.glob("jobs/*/lock"):
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             try:
@@ -56,8 +61,9 @@ def is_working(root: Path) -> bool:
 
 
 def delete_pod(requests: list[dict[str, Any]]) -> None:
-    """Make each request, with $NAME taken from the pod's own environment."""
-    for request in json.loads(string.Template(json.dumps(requests)).safe_substitute(os.environ)):
+    """Send each HTTP request, after replacing $NAME with the pod's own environment variable of that name."""
+    filled_in = string.Template(json.dumps(requests)).safe_substitute(os.environ)
+    for request in json.loads(filled_in):
         body = json.dumps(request["json"]).encode() if "json" in request else None
         headers = {"Content-Type": "application/json", "User-Agent": "trainwright", **request["headers"]}
         try:
@@ -68,24 +74,36 @@ def delete_pod(requests: list[dict[str, Any]]) -> None:
             print(f"deleting this pod failed: {error}", flush=True)
 
 
+def reap_orphans() -> None:
+    """Collect the processes that have ended. As the container's first process, the watchdog inherits every orphan."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def main() -> None:
     plan = json.loads(base64.b64decode(os.environ["TRAINWRIGHT_PLAN"]))
-    root, hold = Path(os.environ.get("TRAINWRIGHT_POD", "/trainwright")), plan["hold_seconds"]
+    root = Path(os.environ.get("TRAINWRIGHT_POD", "/trainwright"))
+    hold_seconds = plan["hold_seconds"]
     try:
         start_sshd(root, plan)
-    except OSError as error:  # A container that exits is restarted and billed on, so the watch must still begin.
+    except OSError as error:  # A container that exits is restarted and still billed, so the watchdog must carry on.
         print(f"sshd did not start: {error}", flush=True)
-    heard, beat = time.monotonic(), None
+    last_activity = time.monotonic()
+    last_heartbeat = None
     while True:
-        with contextlib.suppress(OSError):
-            if is_working(root) or beat != (beat := (root / "heartbeat").stat().st_mtime):
-                heard = time.monotonic()
-        with contextlib.suppress(ChildProcessError):  # As the first process, it inherits every orphan.
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        if time.monotonic() - heard > hold:
+        with contextlib.suppress(OSError):  # There is no heartbeat file until the controller's first call.
+            if has_running_job(root):
+                last_activity = time.monotonic()
+            else:
+                heartbeat = (root / "heartbeat").stat().st_mtime
+                if heartbeat != last_heartbeat:
+                    last_heartbeat = heartbeat
+                    last_activity = time.monotonic()
+        reap_orphans()
+        if time.monotonic() - last_activity > hold_seconds:
             delete_pod(plan["self_delete"])
-        time.sleep(min(hold / 10, 30))
+        time.sleep(min(hold_seconds / 10, 30))
 
 
 if __name__ == "__main__":
