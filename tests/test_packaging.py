@@ -1,5 +1,7 @@
-"""Installs as a user does, into a new environment outside the checkout."""
+"""Installs the packages as a user does, into a new environment outside the checkout."""
 
+import ast
+import functools
 import os
 import re
 import shutil
@@ -8,11 +10,50 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from installing import MEMBERS, ROOT, Venv, run
 
-TASK = "family = 'calc_chain'\neval_items = 8\n[limits]\nmax_steps = 1\nmax_batch_size = 8\n"
+SHORT_TASK = "family = 'calc_chain'\neval_items = 8\n[limits]\nmax_steps = 1\nmax_batch_size = 8\n"
 SCAFFOLDS = {"family": "my_boxes", "provider": "my_cloud", "reward": "my_term", "outer_trainer": "my_bandit"}
+PROJECTS = {
+    folder.relative_to(ROOT).as_posix(): tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    for folder in (ROOT, *MEMBERS)
+}
+"""The `[project]` table of each distribution, by its folder. The root's folder is "."."""
+PLUGINS = sorted(PROJECTS.keys() - {".", "core"})
+PLUGINS_WITH_LIBRARIES = [
+    "providers/runpod",
+    "providers/ray",
+    "plugins/viewer",
+    "plugins/agents",
+    "plugins/evidence",
+    "plugins/prime-rl",
+    "task_families/reasoning_gym",
+    "plugins/torch",
+    "plugins/tinker",
+]
+"""These bring large libraries. They are installed last, so that no other plugin works only thanks to those."""
+PLUGINS_WITH_ONLY_HOOKS = {"trainwright-wandb"}
+"""These register nothing that `trainwright plugins` lists."""
+
+
+def required_plugins(member):
+    """Return the folders of the other plugins that a member declares as its dependencies."""
+    required = {Requirement(text).name for text in PROJECTS[member]["dependencies"]}
+    return [plugin for plugin in PLUGINS if PROJECTS[plugin]["name"] in required]
+
+
+def imported_packages(member):
+    """Return the top-level name of everything that a member's source imports."""
+    modules = set()
+    for path in (ROOT / member / "src").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                modules.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                modules.add(node.module)
+    return {module.partition(".")[0] for module in modules}
 
 
 @pytest.fixture
@@ -22,27 +63,22 @@ def venv(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def wheels(tmp_path_factory):
-    """Each package's wheel, built from its sdist."""
-    built = {}
-    for member in (ROOT, *MEMBERS):
-        run(
-            sys.executable,
-            "-m",
-            "build",
-            "--installer",
-            "uv",
-            "--outdir",
-            out := tmp_path_factory.mktemp("dist"),
-            member,
-        )
-        (built[member.relative_to(ROOT).as_posix()],) = out.glob("*.whl")
-    return built
+def wheel(tmp_path_factory):
+    """Return a function that builds the wheel of the distribution in a folder, by way of its sdist."""
+
+    @functools.cache
+    def build(member):
+        output = tmp_path_factory.mktemp("dist")
+        run(sys.executable, "-m", "build", "--installer", "uv", "--outdir", output, ROOT / member)
+        (built,) = output.glob("*.whl")
+        return built
+
+    return build
 
 
 @pytest.fixture
-def source(tmp_path):
-    """A repository with what a commit of the working tree would hold."""
+def repository(tmp_path):
+    """Make a git repository with the files that a commit of the working tree would hold."""
     copy = tmp_path / "source"
     for name in run("git", "-C", ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
         if (ROOT / name).is_file():
@@ -55,7 +91,7 @@ def source(tmp_path):
 
 
 def run_an_episode(venv):
-    Path("short.toml").write_text(TASK)
+    Path("short.toml").write_text(SHORT_TASK)
     episode = venv.trainwright("run", "--task", "short.toml")
     assert (episode["status"], episode["simulated"]) == ("completed", False)
     assert Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
@@ -63,56 +99,93 @@ def run_an_episode(venv):
 
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
-def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_an_episode(wheels, source, venv):
-    venv.install(wheels["core"])
+def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_an_episode(wheel, repository, venv):
+    venv.install(wheel("core"))
     assert venv.distributions() == set()
-    # Plugins with libraries of their own come last, so that none can lean on another's.
-    heavy = [
-        "providers/runpod",
-        "providers/ray",
-        "plugins/viewer",
-        "plugins/agents",
-        "plugins/prime-rl",
-        "task_families/reasoning_gym",
-        "plugins/torch",
-        "plugins/tinker",
-    ]
-    for member in [*sorted(wheels.keys() - {".", "core", *heavy}), *heavy]:
-        name = tomllib.loads((ROOT / member / "pyproject.toml").read_text())["project"]["name"]
-        venv.install(wheels[member])
-        assert venv.distributions() == {name}
-        venv.uninstall(name)
-    venv.install(*wheels.values())
+    assert [(plugin["kind"], plugin["name"]) for plugin in venv.trainwright("plugins")] == [("environment", "python")]
+    light_plugins = [plugin for plugin in PLUGINS if plugin not in PLUGINS_WITH_LIBRARIES]
+    for plugin in [*light_plugins, *PLUGINS_WITH_LIBRARIES]:
+        members = [plugin, *required_plugins(plugin)]
+        names = {PROJECTS[member]["name"] for member in members}
+        venv.install(*map(wheel, members))
+        assert venv.distributions() == names - PLUGINS_WITH_ONLY_HOOKS
+        assert set(venv.evaluate("list(trainwright.Registry().distributions)")) == {"trainwright-core", *names}
+        venv.uninstall(*names)
+    venv.install(*map(wheel, PROJECTS))
     run_an_episode(venv)
 
-    # Only the libraries stay, since pip takes minutes to install torch.
-    venv.uninstall(*(wheel.name.partition("-")[0] for wheel in wheels.values()))
+    # The libraries stay installed, because pip would take minutes to install torch again.
+    venv.uninstall(*(project["name"] for project in PROJECTS.values()))
     assert not (venv.bin / "trainwright").exists()
     shutil.rmtree("runs")
-    run(venv.bin / "pip", "install", "--no-compile", f"git+{source.as_uri()}")
+    run(venv.bin / "pip", "install", "--no-compile", f"git+{repository.as_uri()}")
     run_an_episode(venv)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_scaffolded_plugins_install_pass_their_tests_work_by_config_and_uninstall(lab, wheels, venv):
-    venv.install(wheels["core"], "pytest")
+def test_a_simulated_episode_needs_no_torch_and_other_commands_say_what_to_install(wheel, venv):
+    plugins = ["task_families/calc_chain", "rewards/standard", "plugins/agents", "providers/mock", "providers/fleet"]
+    venv.install(wheel("core"), *map(wheel, plugins))
+    assert venv.distributions() == {PROJECTS[plugin]["name"] for plugin in plugins}
+    assert venv.evaluate("importlib.util.find_spec('torch') is None")
+
+    episode = venv.trainwright("run", "--provider", "mock")
+    assert (episode["status"], episode["simulated"]) == ("completed", True)
+    assert episode["reward"] is not None
+    assert venv.trainwright("doctor", "--set", "provider.type=mock")["ok"]
+    settings = {row["key"]: row["value"] for row in venv.trainwright("config", "show")}
+    assert (settings["provider.type"], settings["inner.type"]) == ("local", "torch")
+    settings = {row["key"]: row["value"] for row in venv.trainwright("config", "show", "--set", "provider.type=mock")}
+    assert settings["provider.max_pods"] == 16
+
+    assert "pip install ./plugins/evidence" in venv.trainwright("evaluate", "reference", code=2)["error"]
+    assert "pip install ./providers/local" in venv.trainwright("run", code=2)["error"]
+    venv.install(wheel("providers/local"))
+    assert "pip install ./plugins/torch" in venv.trainwright("run", code=2)["error"]
+    failed_checks = [check for check in venv.trainwright("doctor", code=1)["checks"] if not check["ok"]]
+    assert failed_checks and all("pip install ./plugins/torch" in check["detail"] for check in failed_checks)
+
+
+@pytest.mark.parametrize("plugin", PLUGINS)
+def test_a_plugin_declares_every_other_plugin_that_it_imports(plugin):
+    imported = imported_packages(plugin)
+    needed = {other for other in PLUGINS if any((ROOT / other / "src" / name).is_dir() for name in imported)}
+    assert needed - {plugin} <= set(required_plugins(plugin))
+
+
+def test_only_torch_and_the_providers_with_a_fleet_depend_on_other_plugins():
+    dependencies = {plugin: required_plugins(plugin) for plugin in PLUGINS if required_plugins(plugin)}
+    assert dependencies == {
+        "plugins/torch": ["plugins/agents"],  # The local outer trainer imitates the search agent.
+        "providers/mock": ["providers/fleet"],
+        "providers/ray": ["providers/fleet"],
+        "providers/runpod": ["providers/fleet"],
+    }
+    assert required_plugins("core") == []
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_scaffolded_plugins_install_pass_their_tests_work_by_config_and_uninstall(lab, wheel, venv):
+    venv.install(wheel("core"), "pytest")
     folders = [Path(venv.trainwright("new", kind, name)["path"]) for kind, name in SCAFFOLDS.items()]
     names = {folder.name for folder in folders}
     venv.install(*folders)
     assert venv.distributions() == names
+    # A new plugin's tests must not pick up the settings or the conftest.py of a project around its folder.
     Path("pyproject.toml").write_text("[tool.pytest.ini_options]\nminversion = '8'")
     Path("conftest.py").write_text("import what_only_the_project_around_them_needs")
     for folder in folders:
         assert re.search(r"\d+ passed in", run(venv.bin / "pytest", folder))
 
-    venv.install(wheels["task_families/calc_chain"], wheels["plugins/agents"])
+    venv.install(wheel("task_families/calc_chain"), wheel("plugins/agents"))
     config = lab.folder / "trainwright.toml"
     tables = "[provider]\ntype = 'my_cloud'\n[outer]\ntype = 'my_bandit'\nsteps = 2\n[reward.weights]\nmy_term = 1\n"
     config.write_text(config.read_text() + tables)
     stand_ins = {"PYTHONPATH": os.environ["PYTHONPATH"]}
     trained = venv.trainwright("train", **stand_ins)
-    assert [step["mean_reward"] for step in trained["steps"]] == [1 - 3 / 40] * 2
+    assert [step["mean_reward"] for step in trained["steps"]] == [1 - 3 / 40] * 2  # The agent takes 3 of 40 turns.
     assert lab.arrivals("train") and (lab.home / "providers/my_cloud").is_dir()
     episode = venv.trainwright("run", "--task", "my_boxes", "--provider", "simulator", **stand_ins)
     assert (episode["status"], episode["task"]) == ("completed", "my_boxes:tiny")
@@ -128,24 +201,23 @@ def test_a_scaffolded_family_is_under_60_lines(lab):
 
 
 def test_every_member_has_the_roots_version_and_is_installed_for_development():
-    projects = [tomllib.loads((folder / "pyproject.toml").read_text())["project"] for folder in (ROOT, *MEMBERS)]
-    assert len({(project["version"], project["requires-python"]) for project in projects}) == 1
+    assert len({(project["version"], project["requires-python"]) for project in PROJECTS.values()}) == 1
     listed = (ROOT / "requirements-dev.txt").read_text().splitlines()
     assert all(f"-e ./{member.relative_to(ROOT)}" in listed for member in MEMBERS)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_the_tutorial_builds_a_working_family(folder, wheels, venv):
+def test_the_tutorial_builds_a_working_family(folder, wheel, venv):
     text = (ROOT / "docs/tutorial.md").read_text()
     files = re.findall(r"^`([\w/.]+)`\n\n```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE)
     assert len(files) == 4
     for name, content in files:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(content)
-    # Torch is only named here, never imported, so its gigabyte is spared.
-    venv.install(wheels["core"], wheels["rewards/standard"])
-    venv.install("--no-deps", wheels["plugins/torch"])
+    # Validation needs the torch plugin but never imports torch itself, which saves a download of a gigabyte.
+    venv.install(wheel("core"), wheel("rewards/standard"))
+    venv.install("--no-deps", wheel("plugins/torch"))
     (commands,) = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
     printed = run("bash", "-ec", commands, PATH=f"{venv.bin}{os.pathsep}{os.environ['PATH']}")
     assert re.search(r"\d+ passed in", printed)

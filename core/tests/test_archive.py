@@ -1,3 +1,5 @@
+"""Reading a home: the tables of `Archive`, `runs --csv` and `status`."""
+
 import io
 import signal
 import sqlite3
@@ -9,29 +11,38 @@ import trainwright as tw
 from stand_ins import Script
 from trainwright.store import database
 
-MOCK = ("--set", "provider={type='mock', speed=100000}")
+FAST_MOCK = "provider={type='mock', speed=100000}"
 
 
 async def test_tables_for_pandas_agree_with_the_records(lab):
-    silent = await lab.episode(Script(tw.InfrastructureFault("=1+1\n\x1b[2J")), "provider.type=simulator")
-    async with lab.engine("provider={type='mock', speed=100000}", "outer.type=repeater", "outer.steps=2") as engine:
+    # The error holds a spreadsheet formula and a terminal's control sequence, and the CSV must escape both.
+    failed = await lab.episode(Script(tw.InfrastructureFault("=1+1\n\x1b[2J")), "provider.type=simulator")
+    async with lab.engine(FAST_MOCK, "outer.type=repeater", "outer.steps=2") as engine:
         run = await engine.train()
+
     with tw.Archive(lab.home) as archive:
-        episodes, steps = pd.DataFrame(archive.episodes(run=run["id"])), pd.DataFrame(archive.steps("latest"))
-        means = [step["mean_reward"] for step in run["steps"]]
-        assert list(episodes.groupby("step").reward.mean()) == pytest.approx(means) and list(steps.mean_reward) == means
-        ranked = [row["reward"] for row in archive.episodes(sort="-reward")]
-        assert ranked == [*sorted(episodes.reward, reverse=True), None]
-        assert [row["id"] for row in archive.episodes(status="infra_failed")] == [silent.id]
-        assert len(archive.episodes(min_reward=ranked[0])) == ranked.count(ranked[0])
+        episodes = pd.DataFrame(archive.episodes(run=run["id"]))
+        steps = pd.DataFrame(archive.steps("latest"))
+        mean_rewards = [step["mean_reward"] for step in run["steps"]]
+        assert list(episodes.groupby("step").reward.mean()) == pytest.approx(mean_rewards)
+        assert list(steps.mean_reward) == mean_rewards
+
+        best_first = [row["reward"] for row in archive.episodes(sort="-reward")]
+        assert best_first == [*sorted(episodes.reward, reverse=True), None]
+        assert [row["id"] for row in archive.episodes(status="infra_failed")] == [failed.id]
+        assert len(archive.episodes(min_reward=best_first[0])) == best_first.count(best_first[0])
+
         spans = pd.DataFrame(archive.pod_spans())
         assert spans.usd.sum() == pytest.approx(sum(row["usd"] for row in archive.costs()))
         assert set(spans[spans.state == "job"].episode.dropna()) == set(episodes[~episodes.cached].id)
-        for wrong in ({"sort": "reward; DROP TABLE jobs"}, {"colour": "red"}):
+
+        for invalid_arguments in ({"sort": "reward; DROP TABLE jobs"}, {"colour": "red"}):
             with pytest.raises(tw.ConfigError):
-                archive.episodes(**wrong)
+                archive.episodes(**invalid_arguments)
+
     table = pd.read_csv(io.StringIO(lab.cli("runs", "--csv")[1]))
-    assert list(table.reward[1:]) == pytest.approx(list(episodes.reward)) and "reward/job_quality" in table
+    assert list(table.reward[1:]) == pytest.approx(list(episodes.reward))
+    assert "reward/job_quality" in table
     assert table.error[0] == "'=1+1\n\\x1b[2J"
 
 
@@ -41,18 +52,24 @@ def test_an_archive_cannot_write_and_reads_an_older_home_without_changing_it(lab
     lab.json("run", "--provider", "simulator")
     with tw.Archive(lab.home) as archive, pytest.raises(sqlite3.OperationalError, match="readonly"):
         archive._db.execute("DELETE FROM episodes")
-    with monkeypatch.context() as later:
-        later.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, "CREATE TABLE later (x)"))
+    with monkeypatch.context() as later_release:
+        later_release.setattr(database, "MIGRATIONS", (*database.MIGRATIONS, "CREATE TABLE later (x)"))
         with tw.Archive(lab.home) as archive:
             assert len(archive.episodes()) == 1
+    # If the later release had migrated the home, this release would refuse to open it.
     assert len(lab.json("runs")) == 1
 
 
-def test_status_gives_the_essentials_and_a_watch_ends_quietly(lab, monkeypatch):
-    assert lab.cli("status")[1] == "Nothing has run yet.\n" and not lab.home.exists()
-    run = lab.json("train", "--outer", "repeater", "--steps", 1, "--set", "budget.total_usd=9", *MOCK)
+def test_status_follows_a_run_and_ctrl_c_ends_a_watch_without_an_error(lab, monkeypatch):
+    assert lab.cli("status")[1] == "Nothing has run yet.\n"
+    assert not lab.home.exists()
+    run = lab.json("train", "--outer", "repeater", "--steps", 1, "--set", "budget.total_usd=9", "--set", FAST_MOCK)
     assert lab.json("status")["episodes"] == {"completed": 2}
-    events = iter([lambda: lab.json("train", "--resume", "--steps", 2), lambda: signal.raise_signal(signal.SIGINT)])
-    monkeypatch.setattr("trainwright.cli.status.sleep", lambda _: next(events)())
-    code, printed, _ = lab.cli("status", "--watch")
-    assert code == 0 and f"{run['id']}, step 2 of 2 (simulated)" in printed and "$0.00 of $9.00" in printed
+
+    # During the watch's first pause the run takes another step, and during its second the user presses Ctrl-C.
+    pauses = iter([lambda: lab.json("train", "--resume", "--steps", 2), lambda: signal.raise_signal(signal.SIGINT)])
+    monkeypatch.setattr("trainwright.cli.status.sleep", lambda _: next(pauses)())
+    exit_code, printed, _ = lab.cli("status", "--watch")
+    assert exit_code == 0
+    assert f"{run['id']}, step 2 of 2 (simulated)" in printed
+    assert "$0.00 of $9.00" in printed

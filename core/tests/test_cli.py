@@ -1,29 +1,41 @@
+"""The command line: what commands print, their exit codes, and what they leave on disk."""
+
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import hypothesis
 import pytest
+from hypothesis import strategies
+from rich.cells import cell_len
 
+import trainwright as tw
+from lab import wait_until
+from trainwright import testing
+from trainwright.cli.reports import episode_report
+from trainwright.cli.terminal import printable
+from trainwright.commands import format_table
 from trainwright.sandbox import host as sandbox
 
-CONTRACT = "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path"
+EPISODE_FIELDS = "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path"
 TRAIN = ("train", "--outer", "repeater", "--provider", "simulator")
 
 
-def test_run_prints_the_contracts_fields_and_can_be_looked_up_again(lab):
+def test_run_prints_the_documented_fields_and_other_commands_find_the_episode(lab):
     episode = lab.json("run")
-    assert episode.keys() >= set(CONTRACT.split())
+    assert episode.keys() >= set(EPISODE_FIELDS.split())
     assert (episode["status"], episode["agent"], episode["scripted"]) == ("completed", "reference", True)
     assert lab.json("show", episode["id"][-8:]) == lab.json("show", "latest") == episode
     assert "no training run yet" in lab.json("evaluate", "latest", code=1)["error"]
     assert [row["id"] for row in lab.json("runs")] == [episode["id"]]
-    assert [kind["kind"] for kind in lab.json("costs")["kinds"]] == ["baseline", "job"]
+    assert [kind["kind"] for kind in lab.json("costs")["kinds"]] == ["baseline", "evaluation", "job"]
     assert lab.json("baselines")[0]["score"] == episode["pre"]
     events = [json.loads(line)["event"] for line in (lab.home / "trainwright.log").read_text().splitlines()]
     assert events[-1] == "episode_ended"
 
 
-def test_a_person_gets_progress_and_a_summary(lab):
+def test_without_json_run_prints_progress_and_a_summary(lab):
     code, out, err = lab.cli("run")
     assert code == 0
     assert "agent turn 1" in err
@@ -31,7 +43,7 @@ def test_a_person_gets_progress_and_a_summary(lab):
         assert part in out
 
 
-def test_the_same_steps_by_hand(lab):
+def test_a_workspace_can_be_written_validated_and_submitted_by_hand(lab):
     assert lab.cli("init", "blank")[0] == lab.cli("init", "my job", "--starter")[0] == 0
     problems = lab.json("validate", "blank", code=1)["problems"]
     assert problems and all(problem.keys() == {"code", "message", "file", "line"} for problem in problems)
@@ -39,8 +51,8 @@ def test_the_same_steps_by_hand(lab):
     assert (refused["status"], refused["post"], lab.arrivals("baseline")) == ("invalid", None, [])
     assert lab.json("validate", "my job") == {"ok": True, "problems": []}
     assert lab.json("submit", "my job")["status"] == "completed"
-    job = lab.folder / "my job/job.toml"
-    for path in (job, lab.folder / "my job/environment.py"):
+    # The same job in another encoding and with other line ends is not trained again.
+    for path in (lab.folder / "my job/job.toml", lab.folder / "my job/environment.py"):
         path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert lab.json("submit", "my job")["cached"]
 
@@ -53,20 +65,19 @@ def test_init_overwrites_nothing(lab):
 
 
 def test_a_home_secrets_and_links_in_a_workspace_never_reach_the_job(lab):
-    inside = ("--home", "job/runs", "--provider", "simulator")
+    home_in_workspace = ("--home", "job/runs", "--provider", "simulator")
     lab.cli("init", "job", "--starter")
     (lab.folder / "job/.env").write_text("KEY=secret")
-    lab.json("submit", "job", *inside)
-    episode = lab.json("submit", "job", *inside)
-    assert sorted(path.name for path in (lab.folder / episode["path"] / "workspace").iterdir()) == [
-        "environment.py",
-        "job.toml",
-    ]
+    lab.json("submit", "job", *home_in_workspace)
+    episode = lab.json("submit", "job", *home_in_workspace)
+    submitted = Path(episode["path"], "workspace")
+    assert sorted(path.name for path in submitted.iterdir()) == ["environment.py", "job.toml"]
     (lab.folder / "job/link").symlink_to(lab.folder / "task.toml")
-    assert [(p["code"], p["file"]) for p in lab.json("validate", "job", code=1)["problems"]] == [("bad_file", "link")]
+    problems = lab.json("validate", "job", code=1)["problems"]
+    assert [(problem["code"], problem["file"]) for problem in problems] == [("bad_file", "link")]
 
 
-def test_agent_text_stays_text_in_the_terminal(lab):
+def test_control_sequences_and_markup_from_agent_code_are_printed_as_text(lab):
     lab.cli("init", "job", "--starter")
     (lab.folder / "job/environment.py").write_text("raise ValueError('\\x1b[2J[bold]x')")
     assert "\\x1b[2J[bold]x" in lab.cli("validate", "job")[1]
@@ -90,8 +101,8 @@ def test_agent_text_stays_text_in_the_terminal(lab):
     ],
 )
 def test_an_error_is_a_message_and_an_exit_code(lab, arguments, code):
-    found, out, err = lab.cli(*arguments, "--json")
-    assert (found, list(json.loads(out))) == (code, ["error"])
+    exit_code, out, err = lab.cli(*arguments, "--json")
+    assert (exit_code, list(json.loads(out))) == (code, ["error"])
     assert "Traceback" not in err and "--debug" not in err
 
 
@@ -99,7 +110,7 @@ def test_debug_shows_the_traceback(lab):
     assert "Traceback" in lab.cli("--debug", "show", "nonsense")[2]
 
 
-def test_looking_around_makes_no_home(lab):
+def test_commands_that_only_read_create_no_home(lab):
     for command in ("plugins", "tasks", "runs", "costs", "doctor", "config show"):
         assert lab.json(*command.split()) is not None
     assert not lab.home.exists()
@@ -114,10 +125,11 @@ def test_config_show_gives_each_values_source(lab, monkeypatch):
     assert rows["provider.cpu_jobs"] == (1, "default")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the layer is Linux's")
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has Landlock")
 def test_without_a_sandbox_nothing_runs_unless_the_user_insists(lab, monkeypatch):
-    off = "import _box.confine as c; c._landlock = lambda *_: False; from _box.worker"
-    monkeypatch.setattr(sandbox, "_BOOT", sandbox._BOOT.replace("from _box.worker", off))
+    start_guest = "from _box.sandbox.guest"
+    disable_landlock = "from _box.sandbox import confine; confine._landlock = lambda *_: False"
+    monkeypatch.setattr(sandbox, "_BOOT", sandbox._BOOT.replace(start_guest, f"{disable_landlock}; {start_guest}"))
     assert "--unsafe-no-sandbox" in lab.json("run", code=1)["error"]
     assert not lab.arrivals("baseline")
     assert lab.json("run", "--unsafe-no-sandbox")["status"] == "completed"
@@ -147,26 +159,24 @@ def test_a_held_out_task_cannot_be_trained_on(lab):
 
 
 @pytest.mark.parametrize("command", ["--help", "plugins", "tasks", "config show"])
-def test_looking_around_imports_nothing_heavy(command):
-    run = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "trainwright", *command.split()], capture_output=True
-    )
-    imported = {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
-    assert run.returncode == 0 and "trainwright_torch.config" in imported
+def test_commands_that_only_read_import_no_heavy_library(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "trainwright", *command.split()]
+    process = subprocess.run(arguments, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in process.stderr.splitlines()}
+    assert process.returncode == 0 and "trainwright_torch.config" in imported
     assert not imported & {"torch", "transformers", "peft", "numpy", "openai", "huggingface_hub"}
+
+
+def scored_prompts(episode):
+    lines = Path(episode["path"], "hidden_eval.jsonl").read_text().splitlines()
+    return {json.loads(line)["item"]["prompt"] for line in lines}
 
 
 def test_the_test_split_is_for_reports_and_never_for_training(lab):
     hidden, test = lab.json("run"), lab.json("run", "--set", "eval.split=test")
-    assert (hidden["split"], test["split"], test["cached"]) == ("hidden", "test", False)
-    prompts = [
-        {
-            json.loads(line)["item"]["prompt"]
-            for line in (lab.folder / e["path"] / "hidden_eval.jsonl").read_text().splitlines()
-        }
-        for e in (hidden, test)
-    ]
-    assert not prompts[0] & prompts[1]
+    assert (hidden["split"], test["split"], test["cached"]) == ("hidden", "test", True)
+    assert (len(lab.arrivals("train")), len(lab.arrivals("evaluate"))) == (1, 2)
+    assert not scored_prompts(hidden) & scored_prompts(test)
     assert "test split" in lab.json(*TRAIN, "--set", "eval.split=test", code=2)["error"]
 
 
@@ -178,3 +188,61 @@ def test_new_refuses_a_name_that_would_not_work(lab, name, code):
     before = sorted(lab.folder.rglob("*"))
     assert lab.json("new", "family", name, code=code)["error"]
     assert sorted(lab.folder.rglob("*")) == before
+
+
+def test_help_lists_run_and_train_first_and_the_commands_of_plugins_last(lab):
+    listing = lab.cli("--help")[1].partition("Commands:\n")[2]
+    names = [line.split()[0] for line in listing.splitlines()]
+    assert names[:2] == ["run", "train"]
+    assert names.index("new") < min(names.index("evaluate"), names.index("pods"), names.index("view"))
+
+
+def test_a_report_gives_each_stage_its_own_steps_and_learning_rate():
+    stages = (
+        tw.StoredStage(method="sft", steps=200, batch_size=16, learning_rate=1e-3),
+        tw.StoredStage(method="grpo", steps=12, batch_size=32, learning_rate=1e-4),
+    )
+    settings = tw.JobSettings(base_model="toy", steps=212, learning_rate=1e-3, stage=stages)
+    report = episode_report(testing.record(0.9).model_copy(update={"settings": settings}))
+    lines = [" ".join(line.split()) for line in report.splitlines()]
+    assert {"job toy", "stage 1 sft, 200 steps at lr 0.001", "stage 2 grpo, 12 steps at lr 0.0001"} <= set(lines)
+    assert "212" not in report
+    assert "toy, 12 steps at lr 0.0001" in episode_report(testing.record(0.9))
+
+
+def test_status_says_whether_a_request_is_a_baseline_a_training_or_an_evaluation(lab):
+    kinds_by_stage = {"baseline": "baseline", "train": "training", "evaluate": "evaluation"}
+    for stage in kinds_by_stage:
+        lab.hold(stage)
+    process = lab.spawn("run")
+    for stage, kind in kinds_by_stage.items():
+        wait_until(lambda stage=stage: lab.arrivals(stage))
+        printed = lab.cli("status")[1]
+        assert f"{kind}s: 1 running\n" in printed
+        assert kind == "baseline" or f"{kind} for {lab.json('show', 'latest')['id']}: " in printed
+        lab.release(stage)
+    assert process.wait() == 0
+
+
+def test_a_table_aligns_wide_characters_and_shows_markup_and_control_sequences_as_text():
+    table = format_table([("日本語", "[bold]x[/] :smile:", 1), ("  a", "\x1b[2J\tb\nc", None)])
+    assert table.splitlines() == [
+        "日本語  [bold]x[/] :smile:  1",
+        "  a     \\x1b[2J b c         -",
+    ]
+
+
+def test_a_table_is_not_wrapped_or_coloured_in_a_narrow_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "dumb")
+    long_text = " ".join(["word"] * 1000)
+    assert format_table([(long_text, "end")]) == f"{long_text}  end"
+
+
+@hypothesis.given(strategies.lists(strategies.text(), min_size=1, max_size=5))
+def test_a_table_keeps_every_cell_whole_and_on_its_own_line(cells):
+    lines = format_table([(cell, "|") for cell in cells]).split("\n")
+    assert len({cell_len(line) for line in lines}) == 1
+    for cell, line in zip(cells, lines, strict=True):
+        assert line.split() == [*printable(cell).split(), "|"]

@@ -1,3 +1,5 @@
+"""How settings and task files are read, layered, and refused when they have a mistake."""
+
 import os
 from pathlib import Path
 
@@ -6,10 +8,11 @@ import pytest
 import trainwright as tw
 from trainwright.effective_settings import effective_settings
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 def save(path, text, encoding="utf-8"):
+    """Write a file with Windows line ends."""
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_bytes(text.replace("\n", "\r\n").encode(encoding))
 
@@ -36,8 +39,8 @@ def test_files_read_the_same_however_they_were_saved(encoding):
     save("my set-up/tâche 1.json", '{"family": "calc_chain",\n"description": "Déjà vu"}', encoding)
     save(".env", "# clé\nexport SOME_API_KEY='sécret'\n", encoding)
     engine = tw.Engine(tw.load_settings("my set-up/réglages.toml"))
-    found = (engine.settings.agent.model, engine.task().description, os.environ["SOME_API_KEY"])
-    assert found == ("é", "Déjà vu", "sécret")
+    loaded = (engine.settings.agent.model, engine.task().description, os.environ["SOME_API_KEY"])
+    assert loaded == ("é", "Déjà vu", "sécret")
 
 
 @pytest.mark.parametrize(
@@ -70,14 +73,14 @@ def test_files_read_the_same_however_they_were_saved(encoding):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_mistake_names_the_file_the_key_and_the_way_out(text, message):
+def test_a_mistake_names_the_file_the_key_and_the_fix(text, message):
     save("trainwright.toml", text)
     with pytest.raises(tw.ConfigError) as caught:
         effective_settings(tw.load_settings(), tw.Registry())
     assert message in str(caught.value)
 
 
-def test_a_mistyped_variable_is_refused_and_a_foreign_one_is_not(monkeypatch):
+def test_a_mistyped_variable_is_refused_and_an_unrelated_one_is_ignored(monkeypatch):
     monkeypatch.setenv("TRAINWRIGHT_CHECKOUT", "/somewhere")
     tw.load_settings()
     monkeypatch.setenv("TRAINWRIGHT_BUDGET_TOTAL_USD", "5")
@@ -85,7 +88,7 @@ def test_a_mistyped_variable_is_refused_and_a_foreign_one_is_not(monkeypatch):
         tw.load_settings()
 
 
-def test_a_bad_line_in_dotenv_is_numbered_but_not_quoted():
+def test_a_bad_line_in_dotenv_is_not_quoted_because_it_may_hold_a_secret():
     save(".env", "A=1\n\nMY_KEY sk-secret\n")
     with pytest.raises(tw.ConfigError, match=r"^\.env: line 3 is not NAME=value$"):
         tw.load_settings()
@@ -96,13 +99,11 @@ def test_weights_in_a_file_replace_the_default_table():
     assert tw.load_settings().reward.weights == {"job_quality": 2}
 
 
-def test_an_inline_table_replaces_the_files_and_an_empty_header_is_no_source():
+def test_set_replaces_a_whole_table_and_an_empty_table_is_not_a_source():
     save("trainwright.toml", "[budget]\n[reward.weights]\njob_quality = 2")
     settings = tw.load_settings(overrides=["reward.weights={validation = 1}"])
-    assert (settings.reward.weights, settings.source(("reward", "weights", "validation"))) == (
-        {"validation": 1},
-        "--set",
-    )
+    assert settings.reward.weights == {"validation": 1}
+    assert settings.source(("reward", "weights", "validation")) == "--set"
     assert settings.source(("budget", "episode_usd")) == "default"
 
 
@@ -110,7 +111,7 @@ def test_text_that_looks_like_a_number_stays_text():
     assert tw.load_settings(overrides=["eval.seed=007"]).eval.seed == "007"
 
 
-def test_choosing_another_plugin_drops_the_first_ones_keys():
+def test_choosing_another_plugin_drops_the_earlier_plugins_keys():
     save("trainwright.toml", "[agent]\nmodel = 'm'\n[outer]\ntype = 'tinker'\nloss = 'ppo'\nsteps = 3")
     assert tw.load_settings().agent.type == "openai"
     settings = tw.load_settings(overrides=["agent.type=search", "outer.type=local"])
@@ -120,8 +121,9 @@ def test_choosing_another_plugin_drops_the_first_ones_keys():
 def test_a_task_file_changes_only_what_it_names():
     save("task.toml", "family = 'calc_chain'\nlevel = 'small'\n[limits]\nmax_steps = 5")
     engine = tw.Engine()
-    task, plain = engine.task("task.toml"), engine.task("calc_chain:small")
-    assert task == plain.model_copy(update={"limits": plain.limits.model_copy(update={"max_steps": 5})})
+    default_task = engine.task("calc_chain:small")
+    limits = default_task.limits.model_copy(update={"max_steps": 5})
+    assert engine.task("task.toml") == default_task.model_copy(update={"limits": limits})
 
 
 @pytest.mark.parametrize(

@@ -93,8 +93,9 @@ class ProviderSuite(_BundleSuite):
         await provider.cancel(handle)
         return result
 
-    def _missing_files(self, names: list[str]) -> list[str]:
-        return [name for name in names if not (self.folder / "collected" / name).is_file()]
+    def _assert_collected(self, names: list[str]) -> None:
+        missing = [name for name in names if not (self.folder / "collected" / name).is_file()]
+        assert not missing, f"collect did not bring back {', '.join(missing)}"
 
     @pytest.mark.parametrize(
         ("job", "skill"), [(False, fakes.UNTRAINED_SKILL), (True, fakes.TRAINED_SKILL)], ids=["baseline", "job"]
@@ -110,14 +111,14 @@ class ProviderSuite(_BundleSuite):
         expected_files = ["job.log", "hidden_eval.jsonl"]
         if job:
             expected_files += ["metrics.jsonl", "adapter/skill"]
-        assert self._missing_files(expected_files) == []
+        self._assert_collected(expected_files)
 
     def test_a_bundle_without_items_is_trained_and_its_weights_come_back(self) -> None:
         async def check(provider: Provider, bundle: Bundle) -> None:
             result = await self._run_to_the_end(provider, bundle)
             assert result.fault is None
             assert not result.scores
-            assert self._missing_files(["job.log", "metrics.jsonl", "adapter/skill"]) == []
+            self._assert_collected(["job.log", "metrics.jsonl", "adapter/skill"])
             assert result.trained and result.trained.weights == hash_weights(self.folder / "collected/adapter")
 
         provider = self.provider()
