@@ -72,6 +72,27 @@ async def test_a_job_improves_its_own_reward_and_uses_its_options(lab, tmp_path)
     assert json.loads(Path(episode.path, "adapter/adapter_config.json").read_text())["r"] == 2
 
 
+async def test_a_second_stage_continues_from_the_adapter_of_the_first(lab, tmp_path):
+    toy = make_length_aware_toy(tmp_path / "toy")
+    (lab.folder / "task.toml").write_text(
+        f"family = 'calc_chain'\neval_items = 2\nmodels = [{toy!r}]\n[limits]\nmax_tokens = 4"
+    )
+    first = "[[stage]]\nmethod = 'grpo'\nsteps = 2\nbatch_size = 16\nlearning_rate = 0.01\n"
+    second = "[[stage]]\nmethod = 'grpo'\nsteps = 1\nbatch_size = 16\nlearning_rate = 0.0001\n"
+    async with lab.engine("inner.type=torch", "evaluator.type=torch") as engine:
+        one_stage, two_stages = [
+            await engine.run_episode(
+                engine.task(), Script(*BREVITY_REWARD_EDITS, edit("[rubric]", f"{stages}[rubric]"), SUBMIT), 0
+            )
+            for stages in (first, first + second)
+        ]
+    metrics = read_json_lines(Path(two_stages.path, "metrics.jsonl"))
+    assert [(step["stage"], step["learning_rate"]) for step in metrics] == [(1, 0.01), (1, 0.01), (2, 0.0001)]
+    before, after = (adapter_weights(Path(episode.path, "adapter")) for episode in (one_stage, two_stages))
+    # One step of Adam moves no weight by much more than its learning rate.
+    assert 0 < (after - before).abs().max() < 0.00011
+
+
 @pytest.mark.slow
 async def test_a_reused_runner_loads_the_model_once_and_trains_the_same_weights_as_a_new_runner(lab, toy):
     limits = "[limits]\nmax_tokens = 4\nmax_steps = 2"
