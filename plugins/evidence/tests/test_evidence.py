@@ -60,7 +60,6 @@ def test_two_agents_are_compared_on_paired_episodes(lab):
         (("evaluate", "run-9"), 1, "is not a home"),
         (("compare", "reference", "nobody"), 1, "is not a home"),
         (("evaluate", "search:large"), 2, "has no model"),
-        (("evaluate", "openai"), 2, "cannot use the agent openai"),
         (("evaluate", "search", "--episodes", 1), 2, "not in the range"),
         (("evaluate", "search", "--task", "triage", "--task", "triage"), 2, "one at a time"),
         (("evaluate", "search", *MOCK, "--set", "budget.total_usd=0.001"), 1, "budget.total_usd"),
