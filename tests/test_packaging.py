@@ -140,7 +140,10 @@ def test_a_simulated_episode_needs_no_torch_and_other_commands_say_what_to_insta
     assert settings["provider.max_pods"] == 16
 
     assert "pip install ./plugins/evidence" in venv.trainwright("evaluate", "reference", code=2)["error"]
-    assert "pip install ./providers/local" in venv.trainwright("run", code=2)["error"]
+    # The default settings need the torch plugin and the local provider, and neither is installed.
+    assert "pip install ./plugins/torch" in venv.trainwright("run", code=2)["error"]
+    details = {check["name"]: check["detail"] for check in venv.trainwright("doctor", code=1)["checks"]}
+    assert "pip install ./providers/local" in details["provider"]
     venv.install(wheel("providers/local"))
     assert "pip install ./plugins/torch" in venv.trainwright("run", code=2)["error"]
     failed_checks = [check for check in venv.trainwright("doctor", code=1)["checks"] if not check["ok"]]
