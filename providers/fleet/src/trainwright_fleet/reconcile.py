@@ -73,9 +73,7 @@ def _estimate_end(state: PoolState, rental: Rental) -> float:
     last_seen = rental.seen or rental.created
     order = state.orders.get(rental.job)
     # The watchdog counts from the end of a job or from the controller's last call, and nobody calls an idle pod.
-    if rental.state == "idle":
-        last_activity = rental.since
-    else:
-        last_activity = max(last_seen, order.expected_end if order else 0)
+    job_end = order.expected_end if order else 0
+    last_activity = rental.since if rental.state == "idle" else max(last_seen, job_end)
     watchdog_due = max(last_seen, last_activity + 60 * state.config.hold_minutes)
     return watchdog_due if watchdog_due < state.now() else (last_seen + state.now()) / 2

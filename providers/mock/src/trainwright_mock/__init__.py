@@ -1,21 +1,20 @@
 """Provider `mock`: the real pool and ladder on a simulated cloud. Nothing is trained."""
 
-from collections.abc import Callable
-
-from trainwright import Provider, fleet, hookimpl
+from trainwright import Register, hookimpl
+from trainwright_fleet import Fleet, PodBackend
 from trainwright_mock.cloud import MockCloud
 from trainwright_mock.config import MockConfig
 
 
-class MockProvider(fleet.Fleet):
+class MockProvider(Fleet):
     name = "mock"
     simulated = True
     Config = MockConfig
 
-    def backend(self) -> fleet.PodBackend:
+    def backend(self) -> PodBackend:
         return MockCloud(self.config, self.folder)
 
 
 @hookimpl
-def register_providers(register: Callable[[type[Provider]], None]) -> None:
+def register_providers(register: Register) -> None:
     register(MockProvider)

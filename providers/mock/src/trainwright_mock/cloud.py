@@ -1,4 +1,4 @@
-"""A cloud in a SQLite file of its own, so that it outlives a controller and can say what it would have billed."""
+"""A simulated cloud. Its state is in a SQLite file of its own, so it outlives a controller and keeps its own bill."""
 
 import json
 import math
@@ -6,14 +6,18 @@ import random
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from trainwright import Bundle, JobFolder, Progress, Result, Trained, derive_seed, fleet
+from trainwright import Bundle, JobFolder, Progress, Result, derive_seed
+from trainwright_fleet import BadHost, Machine, NoStock, Offer, Pod, PodBackend, Rung, Throttled
 from trainwright_mock.clock import SimulatedClock
 from trainwright_mock.config import MockConfig
-from trainwright_mock.learning import job_name, scores
+from trainwright_mock.learning import scores, simulate_training
 
 _STOCK_SECONDS = 900
+"""How often it is drawn anew whether a GPU is in stock."""
+_UNCLEAR_CREATES_WITHOUT_A_POD = 0.25
+# A pod ends at the earlier of two times. It `dies` when it is deleted or lost, and its watchdog deletes it when it has
+# been `forgotten`. `began`, `ends` and `result` belong to its latest job.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS pods (
     id INTEGER PRIMARY KEY, name, gpu, usd_per_hour, created, ready, bad, dies, forgotten, job, began, ends, result
@@ -23,58 +27,50 @@ CREATE INDEX IF NOT EXISTS by_end ON pods (MIN(dies, forgotten));
 """
 
 
-class MockCloud(fleet.PodBackend):
-    """A pod ends when it `dies`, by deletion or by chance, or when its watchdog takes it as `forgotten`."""
+class MockCloud(PodBackend):
+    """A pod back end whose stock, boot times and faults are drawn from the config's seed."""
 
     clock: SimulatedClock
 
     def __init__(self, config: MockConfig, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.config, self.db = config, sqlite3.connect(folder / "cloud.db", timeout=60, isolation_level=None)
+        self.config = config
+        self.db = sqlite3.connect(folder / "cloud.db", timeout=60, isolation_level=None)
         self.db.row_factory = sqlite3.Row
         self.db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; {_TABLES}")
         self.clock = SimulatedClock(self.db, config.speed)
-        self._luck = random.Random(derive_seed(config.seed, self._made()))
+        self._rng = random.Random(derive_seed(config.seed, self._pods_created()))
 
     async def close(self) -> None:
-        await self.clock.rest()
+        await self.clock.stop_if_unused()
 
-    async def offers(self, rungs: Sequence[fleet.Rung]) -> Sequence[fleet.Offer]:
-        self._admit()
+    async def offers(self, rungs: Sequence[Rung]) -> Sequence[Offer]:
+        self._begin_api_call()
         return [
-            fleet.Offer(gpu=gpu, cloud=cloud, usd_per_gpu_hour=card.usd_per_hour, memory_gb=card.memory_gb)
-            for gpu, card in self.config.gpus.items()
+            Offer(gpu=name, cloud=cloud, usd_per_gpu_hour=gpu.usd_per_hour, memory_gb=gpu.memory_gb)
+            for name, gpu in self.config.gpus.items()
             for cloud in ("secure", "community")
         ]
 
-    async def create(self, name: str, rung: fleet.Rung) -> fleet.Pod:
-        self._admit()
-        config, card, now = self.config, self.config.gpus[rung.gpu], self.clock.now()
-        if random.Random(derive_seed(config.seed, rung.gpu, int(now / _STOCK_SECONDS))).random() >= card.in_stock:
-            raise fleet.NoStock("there are no longer any instances available")
-        unclear = self._luck.random() < config.faults.unclear_create
-        if unclear and self._luck.random() < 0.25:
+    async def create(self, name: str, rung: Rung) -> Pod:
+        self._begin_api_call()
+        now = self.clock.now()
+        stock_rng = random.Random(derive_seed(self.config.seed, rung.gpu, int(now / _STOCK_SECONDS)))
+        if stock_rng.random() >= self.config.gpus[rung.gpu].in_stock:
+            raise NoStock("there are no longer any instances available")
+        times_out = self._rng.random() < self.config.faults.unclear_create
+        if times_out and self._rng.random() < _UNCLEAR_CREATES_WITHOUT_A_POD:
             raise TimeoutError("the request timed out")
-        fate, losses = random.Random(derive_seed(config.seed, "pod", self._made())), config.faults.losses_per_pod_hour
-        ready = math.inf if fate.random() < config.faults.stalled_pull else now + 60 * config.pod_boot_minutes
-        bad, dies = (
-            fate.random() < config.faults.bad_host,
-            now + (3600 * fate.expovariate(losses) if losses else math.inf),
-        )
-        made = self.db.execute(
-            "INSERT INTO pods (name, gpu, usd_per_hour, created, ready, bad, dies, forgotten)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (name, rung.gpu, rung.count * card.usd_per_hour, now, ready, bad, dies, ready + 60 * config.hold_minutes),
-        )
-        if unclear:
+        pod_id = self._insert_pod(name, rung, now)
+        if times_out:
             raise TimeoutError("the request timed out")
-        return fleet.Pod(id=str(made.lastrowid), name=name)
+        return Pod(id=pod_id, name=name)
 
-    async def list(self) -> Sequence[fleet.Pod]:
-        self._admit()
+    async def list(self) -> Sequence[Pod]:
+        self._begin_api_call()
         now = self.clock.now()
         pods = [
-            fleet.Pod(
+            Pod(
                 id=str(row["id"]),
                 name=row["name"],
                 usd_per_hour=row["usd_per_hour"],
@@ -82,19 +78,19 @@ class MockCloud(fleet.PodBackend):
             )
             for row in self.db.execute("SELECT * FROM pods WHERE MIN(dies, forgotten) > ?", (now,))
         ]
-        self.clock.quiet = not pods
+        self.clock.idle = not pods
         return pods
 
     async def delete(self, id: str) -> None:
-        self._admit()
-        if self._luck.random() >= self.config.faults.ignored_delete:
+        self._begin_api_call()
+        if self._rng.random() >= self.config.faults.ignored_delete:
             self.db.execute("UPDATE pods SET dies = MIN(dies, ?) WHERE id = ?", (self.clock.now(), int(id)))
 
-    async def connect(self, pod: fleet.Pod) -> fleet.Machine:
-        return _MockMachine(self, int(pod.id))
+    async def connect(self, pod: Pod) -> Machine:
+        return MockMachine(self, int(pod.id))
 
     def statement(self) -> dict[str, float]:
-        """The cloud's own account, to hold a ledger to."""
+        """Return the cloud's own bill and counts, against which a ledger can be checked."""
         row = self.db.execute(
             "SELECT COUNT(*) AS pods, TOTAL(MIN(dies, forgotten) > :now) AS running,"
             " TOTAL(MIN(dies, forgotten, :now) - created) AS billed_seconds,"
@@ -104,68 +100,84 @@ class MockCloud(fleet.PodBackend):
         ).fetchone()
         return dict(row)
 
-    def _made(self) -> int:
+    def _insert_pod(self, name: str, rung: Rung, now: float) -> str:
+        """Create a pod, draw the faults that it will have, and return its id."""
+        config, faults = self.config, self.config.faults
+        rng = random.Random(derive_seed(config.seed, "pod", self._pods_created()))
+        is_stalled = rng.random() < faults.stalled_pull
+        is_bad = rng.random() < faults.bad_host
+        lifetime = 3600 * rng.expovariate(faults.losses_per_pod_hour) if faults.losses_per_pod_hour else math.inf
+        ready = math.inf if is_stalled else now + 60 * config.pod_boot_minutes
+        price = rung.count * config.gpus[rung.gpu].usd_per_hour
+        cursor = self.db.execute(
+            "INSERT INTO pods (name, gpu, usd_per_hour, created, ready, bad, dies, forgotten)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (name, rung.gpu, price, now, ready, is_bad, now + lifetime, ready + 60 * config.hold_minutes),
+        )
+        return str(cursor.lastrowid)
+
+    def _pods_created(self) -> int:
         return int(self.db.execute("SELECT COALESCE(MAX(id), 0) FROM pods").fetchone()[0])
 
-    def _admit(self) -> None:
-        self.clock.quiet = False
-        if self._luck.random() < self.config.faults.throttled:
-            raise fleet.Throttled(self._luck.randint(1, 20))
+    def _begin_api_call(self) -> None:
+        self.clock.idle = False
+        if self._rng.random() < self.config.faults.throttled:
+            raise Throttled(self._rng.randint(1, 20))
 
 
-class _MockMachine(fleet.Machine):
-    def __init__(self, cloud: MockCloud, pod: int) -> None:
-        self._cloud, self._db, self._pod = cloud, cloud.db, pod
+class MockMachine(Machine):
+    """A connection to a simulated pod. A job's result is computed when it starts, and revealed when its time is up."""
+
+    def __init__(self, cloud: MockCloud, pod_id: int) -> None:
+        self.cloud = cloud
+        self.pod_id = pod_id
 
     async def prepare(self, bundle: Bundle) -> bool:
-        if self._reach()["bad"]:
-            raise fleet.BadHost("the preflight failed: a CUDA operation failed")
+        if self._contact_pod()["bad"]:
+            raise BadHost("the preflight failed: a CUDA operation failed")
         return True
 
     async def start(self, key: str, bundle: Bundle, seconds: float) -> None:
-        config, now = self._cloud.config, self._cloud.clock.now()
-        if (pod := self._reach())["job"] == key:
+        config, db, now = self.cloud.config, self.cloud.db, self.cloud.clock.now()
+        pod = self._contact_pod()
+        if pod["job"] == key:
             return
-        training, trained = 0.0, None
-        if bundle.job and bundle.trains:
-            rng = random.Random(derive_seed(config.seed, bundle.task.name, job_name(bundle), bundle.seed))
-            minutes = rng.uniform(*config.job_minutes) * (rng.uniform(2, 4) if rng.random() < config.stragglers else 1)
-            training = min(60 * minutes / config.gpus[pod["gpu"]].pace, bundle.task.limits.train_seconds)
-            tokens = bundle.job.settings.steps * bundle.job.settings.batch_size * bundle.task.limits.context_tokens // 4
-            trained = Trained(seconds=training, tokens=tokens)
-        needed = training + 60 * config.job_overhead_minutes
+        trained = simulate_training(bundle, config, config.gpus[pod["gpu"]].pace) if bundle.trains else None
+        train_seconds = trained.seconds if trained else 0.0
+        seconds_needed = train_seconds + 60 * config.job_overhead_minutes
+        ends = now + min(seconds_needed, seconds)
         result = Result(scores=scores(bundle), trained=trained, hardware="simulated", simulated=True)
-        times, kept = (now, now + min(needed, seconds)), result.model_dump_json() if needed <= seconds else None
-        self._db.execute(
-            "UPDATE pods SET job = ?, began = ?, ends = ?, result = ? WHERE id = ?", (key, *times, kept, self._pod)
-        )
-        self._db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", (key, self._pod, *times, training))
-        self._reach()
+        stored_result = result.model_dump_json() if seconds_needed <= seconds else None
+        sql = "UPDATE pods SET job = ?, began = ?, ends = ?, result = ? WHERE id = ?"
+        db.execute(sql, (key, now, ends, stored_result, self.pod_id))
+        db.execute("INSERT INTO jobs VALUES (?, ?, ?, ?, ?)", (key, self.pod_id, now, ends, train_seconds))
+        self._contact_pod()  # The watchdog must count from the end of the new job.
 
     async def poll(self, key: str) -> Progress | None:
-        if (pod := self._reach())["job"] != key:
-            raise fleet.BadHost("it no longer has the job")
-        left = pod["ends"] - self._cloud.clock.now()
-        return Progress(stage="simulating", seconds_left=left) if left > 0 else None
+        pod = self._contact_pod()
+        if pod["job"] != key:
+            raise BadHost("the machine no longer has the job")
+        seconds_left = pod["ends"] - self.cloud.clock.now()
+        return Progress(stage="simulating", seconds_left=seconds_left) if seconds_left > 0 else None
 
     async def fetch(self, key: str, folder: JobFolder) -> None:
-        pod = self._reach()
+        pod = self._contact_pod()
         folder.outputs.mkdir(parents=True, exist_ok=True)
         folder.log.write_text(f"simulated on {json.dumps(pod['gpu'])}: nothing was trained\n")
         if pod["result"]:
             folder.result.write_text(pod["result"])
 
     async def stop(self) -> None:
-        self._reach()
+        self._contact_pod()
         sql = "UPDATE pods SET ends = :now, result = NULL WHERE id = :id AND ends > :now"
-        self._db.execute(sql, {"now": self._cloud.clock.now(), "id": self._pod})
+        self.cloud.db.execute(sql, {"now": self.cloud.clock.now(), "id": self.pod_id})
 
-    def _reach(self) -> Any:
-        """The pod's row, with its watchdog put off."""
-        rows = self._db.execute(
+    def _contact_pod(self) -> sqlite3.Row:
+        """Reset the pod's watchdog and return the pod's row. Raises ConnectionError if the pod is gone."""
+        rows: list[sqlite3.Row] = self.cloud.db.execute(
             "UPDATE pods SET forgotten = MAX(:now, COALESCE(ends, 0)) + :hold"
             " WHERE id = :id AND MIN(dies, forgotten) > :now RETURNING *",
-            {"now": self._cloud.clock.now(), "hold": 60 * self._cloud.config.hold_minutes, "id": self._pod},
+            {"now": self.cloud.clock.now(), "hold": 60 * self.cloud.config.hold_minutes, "id": self.pod_id},
         ).fetchall()
         if not rows:
             raise ConnectionError("the connection timed out")

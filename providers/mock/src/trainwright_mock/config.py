@@ -4,43 +4,56 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trainwright import Table, fleet
+from trainwright import Table
+from trainwright_fleet import FleetConfig
 
-Share = Annotated[float, Field(ge=0, le=1)]
-Amount = Annotated[float, Field(gt=0)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Positive = Annotated[float, Field(gt=0)]
 
 
-class Card(Table):
-    usd_per_hour: Amount
-    memory_gb: Amount = 24
-    pace: Amount = 1
-    """A job's time is divided by this."""
-    in_stock: Share = 1
-    """The share of the time."""
+class GpuType(Table):
+    """A simulated GPU."""
+
+    usd_per_hour: Positive
+    memory_gb: Positive = 24
+    pace: Positive = 1
+    """The GPU's relative speed. A job's training time is divided by this."""
+    in_stock: Probability = 1
+    """The share of the time for which the GPU is in stock."""
 
 
 class Faults(Table):
-    """Each is a chance for one call or one pod, except the last."""
+    """How often the simulated cloud fails in each way."""
 
-    throttled: Share = 0
-    unclear_create: Share = 0
-    ignored_delete: Share = 0
-    bad_host: Share = 0
-    stalled_pull: Share = 0
+    throttled: Probability = 0
+    """The chance that a call is rate limited."""
+    unclear_create: Probability = 0
+    """The chance that a request for a pod times out. The pod is usually created all the same."""
+    ignored_delete: Probability = 0
+    """The chance that a request to delete a pod does nothing."""
+    bad_host: Probability = 0
+    """The chance that a pod fails its preflight."""
+    stalled_pull: Probability = 0
+    """The chance that a pod never finishes downloading its image."""
     losses_per_pod_hour: float = Field(default=0, ge=0)
+    """The rate at which pods vanish."""
 
 
-class MockConfig(fleet.FleetConfig):
+class MockConfig(FleetConfig):
     seed: int = 0
     speed: float = Field(default=1000, ge=1, le=1_000_000)
-    gpus: dict[str, Card] = {
-        "NVIDIA RTX A5000": Card(usd_per_hour=0.27, pace=0.9, in_stock=0.2),
-        "NVIDIA A40": Card(usd_per_hour=0.49, memory_gb=48),
-        "NVIDIA GeForce RTX 4090": Card(usd_per_hour=0.74, pace=1.4, in_stock=0.7),
-        "NVIDIA RTX A6000": Card(usd_per_hour=0.53, memory_gb=48, pace=1.1, in_stock=0.8),
+    """The most simulated seconds that pass in one real second."""
+    gpus: dict[str, GpuType] = {
+        "NVIDIA RTX A5000": GpuType(usd_per_hour=0.27, pace=0.9, in_stock=0.2),
+        "NVIDIA A40": GpuType(usd_per_hour=0.49, memory_gb=48),
+        "NVIDIA GeForce RTX 4090": GpuType(usd_per_hour=0.74, pace=1.4, in_stock=0.7),
+        "NVIDIA RTX A6000": GpuType(usd_per_hour=0.53, memory_gb=48, pace=1.1, in_stock=0.8),
     }
-    pod_boot_minutes: Amount = 2
-    job_minutes: tuple[Amount, Amount] = (8, 17)
-    job_overhead_minutes: Amount = 1
-    stragglers: Share = 0.03
+    pod_boot_minutes: Positive = 2
+    job_minutes: tuple[Positive, Positive] = (8, 17)
+    """The range from which the training time of each stage of a job is drawn."""
+    job_overhead_minutes: Positive = 1
+    """The time for loading and evaluation, which every job and every baseline takes."""
+    stragglers: Probability = 0.03
+    """The chance that a stage takes two to four times as long."""
     faults: Faults = Faults()

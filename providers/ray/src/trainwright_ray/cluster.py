@@ -1,97 +1,147 @@
-"""The controller's side of the cluster. Every call blocks, and is made from a thread."""
+"""The controller's calls to the cluster. Ray is slow to import, so it is imported on first use."""
 
 import contextlib
 import logging
 import os
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from trainwright import Bundle, InfrastructureFault, Progress, fleet
+from trainwright import Bundle, InfrastructureFault, Progress
+from trainwright_fleet import Kit, pack_weights
+from trainwright_ray.config import RayConfig
 
 _CALL_SECONDS = 120
-_HEAD = {"node:__internal_head__": 0.001}
-_CONNECTING = threading.Lock()
+_ON_THE_HEAD_NODE = {"node:__internal_head__": 0.001}
+_CONNECT_LOCK = threading.Lock()
 
 
 class Cluster:
-    def __init__(self, config: Any, namespace: str) -> None:
-        self._config, self._namespace = config, namespace
+    """Manages one home's jobs, each through a `JobActor` that is named by the job's key.
 
-    def launch(self, key: str, bundle: Bundle, kit: fleet.Kit) -> None:
+    Every method blocks, so call it from a thread. Every method raises InfrastructureFault if Ray fails.
+    """
+
+    def __init__(self, config: RayConfig, namespace: str, scratch: Path) -> None:
+        self._config = config
+        self._namespace = namespace
+        self._scratch = scratch
+
+    def launch(self, key: str, bundle: Bundle, kit: Kit) -> None:
+        """Start a job, unless the cluster already has a job with this key."""
         config = self._config
-        needs = {"CPU": config.cpus, "GPU": bundle.gpus if config.gpus is None else config.gpus, **config.resources}
+        gpus = bundle.gpus if config.gpus is None else config.gpus
+        resources = {"CPU": config.cpus, "GPU": gpus, **config.resources}
         with self._connected() as ray:
             from trainwright_ray import on_cluster
 
-            if key not in self.keys():
-                self._check_room(ray, needs)
+            if key not in self.job_keys():
+                self._check_a_node_fits(ray, resources)
             ray.cloudpickle.register_pickle_by_value(on_cluster)
-            naming = {"name": key, "namespace": self._namespace, "lifetime": "detached", "get_if_exists": True}
-            keeper = ray.remote(on_cluster.Keeper).options(num_cpus=0, resources=_HEAD, **naming).remote()
-            arguments = (config.node_folder, key, bundle.model_dump_json(), kit.name, kit.content)
-            ray.get(keeper.launch.remote(needs, *arguments), timeout=_CALL_SECONDS)
+            actor_class = ray.remote(on_cluster.JobActor).options(
+                name=key,
+                namespace=self._namespace,
+                lifetime="detached",
+                get_if_exists=True,
+                num_cpus=0,
+                resources=_ON_THE_HEAD_NODE,
+            )
+            actor = actor_class.remote()
+            _, launched_with = _wait(ray, actor.state.remote())
+            if launched_with:
+                return
+            weight_files = self._upload_weights(ray, actor, bundle.weights_folder) if bundle.weights_folder else 0
+            arguments = (config.node_folder, key, bundle.model_dump_json(), kit.name, kit.content, weight_files)
+            _wait(ray, actor.launch.remote(resources, *arguments))
 
     def progress(self, key: str) -> Progress | None:
+        """Return a job's progress, or None once it has ended."""
         with self._connected() as ray:
-            progress, needs = self._ask(ray, key, "state")
+            progress, resources = _wait(ray, self._actor(ray, key).state.remote())
             if progress and progress["stage"] == "waiting for a node":
-                self._check_room(ray, needs)
+                self._check_a_node_fits(ray, resources)
         return Progress.model_validate(progress) if progress else None
 
-    def download(self, key: str, archive: Path) -> str | None:
-        """Write an ended job's outputs, or say why there are none."""
+    def download_outputs(self, key: str, archive: Path) -> None:
+        """Write the outputs of a job that has ended to a tar file. Raises InfrastructureFault if its task failed."""
         with self._connected() as ray, archive.open("wb") as file:
-            if error := self._ask(ray, key, "error"):
-                return f"its Ray task failed: {error}"
-            while chunk := self._ask(ray, key, "read", file.tell()):
+            actor = self._actor(ray, key)
+            if error := _wait(ray, actor.error.remote()):
+                raise InfrastructureFault(f"the job's Ray task failed: {error}")
+            while chunk := _wait(ray, actor.read.remote(file.tell())):
                 file.write(chunk)
-        return None
 
-    def end(self, key: str) -> None:
+    def cancel(self, key: str) -> None:
+        """Stop a job, and wait until its actor is gone."""
         with self._connected() as ray:
-            if key in self.keys():
-                keeper = ray.get_actor(key, namespace=self._namespace)
-                with contextlib.suppress(ray.exceptions.RayError):
-                    ray.get(keeper.end.remote(), timeout=_CALL_SECONDS)
-                ray.kill(keeper)
-                deadline = time.monotonic() + _CALL_SECONDS
-                while key in self.keys() and time.monotonic() < deadline:
-                    time.sleep(0.05)
+            if key not in self.job_keys():
+                return
+            actor = self._actor(ray, key)
+            with contextlib.suppress(ray.exceptions.RayError):
+                _wait(ray, actor.end.remote())
+            ray.kill(actor)
+            deadline = time.monotonic() + _CALL_SECONDS
+            while key in self.job_keys() and time.monotonic() < deadline:
+                time.sleep(0.05)
 
-    def keys(self) -> list[str]:
+    def job_keys(self) -> list[str]:
         with self._connected() as ray:
-            named = ray.util.list_named_actors(all_namespaces=True)
-        return [actor["name"] for actor in named if actor["namespace"] == self._namespace]
+            actors = ray.util.list_named_actors(all_namespaces=True)
+        return [actor["name"] for actor in actors if actor["namespace"] == self._namespace]
 
-    def _ask(self, ray: Any, key: str, method: str, *arguments: Any) -> Any:
-        keeper = ray.get_actor(key, namespace=self._namespace)
-        return ray.get(getattr(keeper, method).remote(*arguments), timeout=_CALL_SECONDS)
+    def _actor(self, ray: Any, key: str) -> Any:
+        return ray.get_actor(key, namespace=self._namespace)
 
-    def _check_room(self, ray: Any, needs: Mapping[str, float]) -> None:
-        """Ray would leave such a task pending for ever."""
+    def _upload_weights(self, ray: Any, actor: Any, folder: Path) -> int:
+        """Send a tar of the weights to a job's actor, and return the number of files in it.
+
+        The tar goes through the object store one chunk at a time, so a model may be larger than the store.
+        """
+        from trainwright_ray.on_cluster import CHUNK_BYTES
+
+        with tempfile.NamedTemporaryFile(dir=self._scratch, suffix=".tar") as archive:
+            count = pack_weights(folder, Path(archive.name))
+            offset = 0
+            while chunk := archive.read(CHUNK_BYTES):
+                _wait(ray, actor.write_weights.remote(offset, ray.put(chunk)))
+                offset += len(chunk)
+        return count
+
+    def _check_a_node_fits(self, ray: Any, resources: Mapping[str, float]) -> None:
+        """Raise InfrastructureFault if no node has these resources, because Ray would leave the task pending."""
+        if self._config.autoscaling:
+            return
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if not self._config.autoscaling and not any(
-            all(node.get(k, 0) >= v for k, v in needs.items()) for node in nodes
-        ):
-            wanted = " and ".join(f"{amount:g} {name}" for name, amount in needs.items() if amount)
-            most = ", ".join(f"{max((node.get(name, 0) for node in nodes), default=0):g} {name}" for name in needs)
-            raise InfrastructureFault(
-                f"no node of the Ray cluster has {wanted}; the most on any is {most}. "
-                "Set provider.gpus, or provider.autoscaling if such a node can be started"
-            )
+        for node in nodes:
+            if all(node.get(name, 0) >= amount for name, amount in resources.items()):
+                return
+        largest = {name: max((node.get(name, 0) for node in nodes), default=0) for name in resources}
+        wanted = " and ".join(f"{amount:g} {name}" for name, amount in resources.items() if amount)
+        available = ", ".join(f"{amount:g} {name}" for name, amount in largest.items())
+        raise InfrastructureFault(
+            f"no node of the Ray cluster has {wanted}; the most on any is {available}. "
+            "Set provider.gpus, or provider.autoscaling if such a node can be started"
+        )
 
     @contextlib.contextmanager
     def _connected(self) -> Iterator[Any]:
+        """Yield the `ray` module, connected to the cluster, and turn Ray's errors into InfrastructureFault."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
         try:
-            with _CONNECTING:
+            with _CONNECT_LOCK:
                 if not ray.is_initialized():
                     ray.init(address=self._config.address, logging_level=logging.ERROR, log_to_driver=False)
             yield ray
         except (ray.exceptions.RayError, ConnectionError, ValueError) as error:
-            raise InfrastructureFault(f"Ray at {self._config.address}: {' '.join(str(error).split())[:300]}") from error
+            cause = " ".join(str(error).split())[:300]
+            raise InfrastructureFault(f"Ray at {self._config.address} failed: {cause}") from error
+
+
+def _wait(ray: Any, call: Any) -> Any:
+    """Return the result of a remote call."""
+    return ray.get(call, timeout=_CALL_SECONDS)

@@ -1,16 +1,15 @@
-"""Provider `runpod`: the core's fleet on Runpod's pods."""
+"""Provider `runpod`: a warm pool of pods that are rented from Runpod."""
 
-from collections.abc import Callable
-
-from trainwright import Provider, fleet, hookimpl
+from trainwright import Register, hookimpl
+from trainwright_fleet import Fleet, PodBackend
 from trainwright_runpod.config import RunpodConfig
 
 
-class RunpodProvider(fleet.Fleet):
+class RunpodProvider(Fleet):
     name = "runpod"
     Config = RunpodConfig
 
-    def backend(self) -> fleet.PodBackend:
+    def backend(self) -> PodBackend:
         if self.config.api == "sdk":
             from trainwright_runpod.sdk import SdkBackend
 
@@ -21,5 +20,5 @@ class RunpodProvider(fleet.Fleet):
 
 
 @hookimpl
-def register_providers(register: Callable[[type[Provider]], None]) -> None:
+def register_providers(register: Register) -> None:
     register(RunpodProvider)

@@ -1,4 +1,4 @@
-"""The settings, and the account's key."""
+"""The Runpod provider's settings, and the account's API key."""
 
 import os
 import tomllib
@@ -8,34 +8,38 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from trainwright import ConfigError, fleet
+from trainwright import ConfigError
+from trainwright_fleet import FleetConfig
 
 KEY_VARIABLE = "RUNPOD_API_KEY"
 
 
-class RunpodConfig(fleet.FleetConfig):
+class RunpodConfig(FleetConfig):
     api: Literal["rest", "sdk"] = "rest"
+    """Whether Runpod is called through its REST API, or through its `runpod` package."""
     base_url: str = Field(default_factory=lambda: os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io"))
     image: str = Field(default="runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", pattern=r"^[\w./:@-]+$")
     disk_gb: int = Field(default=100, ge=10)
     min_cuda: str = Field(default="13.0", pattern=r"^\d+\.\d+$")
     python: str | None = None
+    """An interpreter in the image that already has the libraries. If it is set, nothing is installed."""
     ssh_user: str = "root"
 
     @field_validator("base_url")
     @classmethod
-    def _is_fit_for_a_key(cls, url: str) -> str:
+    def _require_https(cls, url: str) -> str:
         parts = urlsplit(url)
-        if parts.scheme != "https" and (parts.scheme, parts.hostname) not in (
-            ("http", "127.0.0.1"),
-            ("http", "localhost"),
-        ):
+        is_local_http = parts.scheme == "http" and parts.hostname in ("127.0.0.1", "localhost")
+        if parts.scheme != "https" and not is_local_http:
             raise ValueError("should start with https://, since the key is sent there.")
         return url.rstrip("/")
 
 
 def account_key() -> str:
-    """From the environment, or from where `runpod config` stores it."""
+    """Return the API key from the environment, or else from the file that `runpod config` writes.
+
+    Raises ConfigError if there is no usable key.
+    """
     path = Path("~/.runpod/config.toml").expanduser()
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not key and path.is_file():
@@ -46,5 +50,5 @@ def account_key() -> str:
     if not key:
         raise ConfigError(f"set {KEY_VARIABLE} in the environment or in .env, or run `runpod config`")
     if not (key.isascii() and key.isprintable()):
-        raise ConfigError("the Runpod key holds characters that no API key has")
+        raise ConfigError(f"the Runpod key has characters that no API key has: check {KEY_VARIABLE} or {path}")
     return key

@@ -1,4 +1,4 @@
-"""Runpod through its own `runpod` package, which speaks GraphQL."""
+"""The back end that calls Runpod through its `runpod` package, which uses the GraphQL API."""
 
 import asyncio
 import importlib
@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trainwright import ConfigError, InfrastructureFault, fleet
+from trainwright import ConfigError, InfrastructureFault
+from trainwright_fleet import NoStock, Offer, Pod, Refused, Rung
 from trainwright_runpod.backend import SSH_PORT, RunpodBackend
 from trainwright_runpod.config import RunpodConfig
 
@@ -25,20 +26,22 @@ class SdkBackend(RunpodBackend):
         if not importlib.util.find_spec("runpod"):
             raise ConfigError('provider.api = "sdk" needs Runpod\'s package: pip install runpod')
 
-    async def offers(self, rungs: Sequence[fleet.Rung]) -> Sequence[fleet.Offer]:
+    async def offers(self, rungs: Sequence[Rung]) -> Sequence[Offer]:
         known = {gpu["id"] for gpu in await self._call("get_gpus")}
+        gpus = [await self._call("get_gpu", name) for name in known & {rung.gpu for rung in rungs}]
         return [
-            fleet.Offer(gpu=gpu["id"], cloud=cloud, usd_per_gpu_hour=gpu[f"{cloud}Price"], memory_gb=gpu["memoryInGb"])
-            for gpu in [await self._call("get_gpu", name) for name in known & {rung.gpu for rung in rungs}]
+            Offer(gpu=gpu["id"], cloud=cloud, usd_per_gpu_hour=gpu[f"{cloud}Price"], memory_gb=gpu["memoryInGb"])
+            for gpu in gpus
             for cloud in ("secure", "community")
             if gpu[f"{cloud}Cloud"] and gpu[f"{cloud}Price"]
         ]
 
-    async def deploy(self, name: str, rung: fleet.Rung, environment: dict[str, str]) -> fleet.Pod:
-        # The package escapes nothing. The config's patterns and the environment's encoding leave nothing to escape.
-        floor = self.config.min_cuda
-        later = [v for v in _CUDA_VERSIONS if tuple(map(int, v.split("."))) > tuple(map(int, floor.split(".")))]
-        made = await self._call(
+    async def deploy(self, name: str, rung: Rung, environment: dict[str, str]) -> Pod:
+        # The package puts values into its query without escaping them. That is safe here, because the config's
+        # patterns and the environment's Base64 allow no character that would need escaping.
+        min_cuda = self.config.min_cuda
+        newer_cuda = [version for version in _CUDA_VERSIONS if _parse_version(version) > _parse_version(min_cuda)]
+        pod = await self._call(
             "create_pod",
             name,
             image_name=self.config.image,
@@ -49,40 +52,46 @@ class SdkBackend(RunpodBackend):
             docker_args=self.ssh.command,
             ports=SSH_PORT,
             env=environment,
-            allowed_cuda_versions=[floor, *later],
+            allowed_cuda_versions=[min_cuda, *newer_cuda],
         )
-        return fleet.Pod(id=made["id"], name=name)
+        return Pod(id=pod["id"], name=name)
 
-    async def list(self) -> Sequence[fleet.Pod]:
-        return [_pod(pod) for pod in await self._call("get_pods") if pod["desiredStatus"] != "TERMINATED"]
+    async def list(self) -> Sequence[Pod]:
+        return [_parse_pod(pod) for pod in await self._call("get_pods") if pod["desiredStatus"] != "TERMINATED"]
 
     async def delete(self, id: str) -> None:
-        await self._call("terminate_pod", id)  # It returns normally on a 429, which the next listing shows.
+        # The package returns normally after a 429. The next listing then still shows the pod, so the fleet asks again.
+        await self._call("terminate_pod", id)
 
     async def _call(self, function: str, *arguments: Any, **options: Any) -> Any:
         def call() -> Any:
             handlers = list(logging.root.handlers)
             runpod: Any = importlib.import_module("runpod")
-            logging.root.handlers[:] = handlers  # Its import adds one.
-            runpod.api_key, os.environ["RUNPOD_API_BASE_URL"] = self.key, self.config.base_url
+            logging.root.handlers[:] = handlers  # Importing the package adds a handler.
+            runpod.api_key = self.key
+            os.environ["RUNPOD_API_BASE_URL"] = self.config.base_url
             return getattr(runpod, function)(*arguments, **options)
 
         try:
             return await asyncio.to_thread(call)
-        except Exception as error:  # Never chained, since a QueryError holds the query and a pod's keys in it.
-            message = self.quoted(error)
-            kind = (
-                fleet.NoStock
-                if _NO_STOCK.search(message)
-                else fleet.Refused
-                if _REFUSAL.search(message)
-                else InfrastructureFault
-            )
-            raise kind(f"Runpod's {function} failed: {type(error).__name__}: {message}") from None
+        except Exception as error:
+            # The cause is never chained, because a QueryError holds the query, and the query holds a pod's keys.
+            detail = self.sanitize(error)
+            message = f"Runpod's {function} failed: {type(error).__name__}: {detail}"
+            if _NO_STOCK.search(detail):
+                raise NoStock(message) from None
+            if _REFUSAL.search(detail):
+                raise Refused(message) from None
+            raise InfrastructureFault(message) from None
 
 
-def _pod(pod: dict[str, Any]) -> fleet.Pod:
+def _parse_version(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+def _parse_pod(pod: dict[str, Any]) -> Pod:
     ports = (pod.get("runtime") or {}).get("ports") or ()
-    address = next(((p["ip"], p["publicPort"]) for p in ports if p["privatePort"] == 22 and p["isIpPublic"]), None)
+    ssh = next((port for port in ports if port["privatePort"] == 22 and port["isIpPublic"]), None)
+    address = (ssh["ip"], ssh["publicPort"]) if ssh else None
     stopped = pod["desiredStatus"] in ("EXITED", "DEAD")
-    return fleet.Pod(id=pod["id"], name=pod["name"], usd_per_hour=pod["costPerHr"], address=address, stopped=stopped)
+    return Pod(id=pod["id"], name=pod["name"], usd_per_hour=pod["costPerHr"], address=address, stopped=stopped)
