@@ -28,9 +28,11 @@ def test_an_improved_model_can_be_exported_and_repeats_its_score_without_the_hom
     assert Path(result["adapter"], "skill").read_text() == "93"
     assert lab.json("validate", result["job"], "--base-model", "strong")["ok"]
 
-    # The same command gives the stored result. Two experiments and the submission were each evaluated once.
+    # The same command gives the stored result, and runs nothing again.
     assert lab.json(*improve) == result
-    assert len(lab.arrivals("evaluate")) == 3
+    assert len(lab.arrivals("train")) == 2
+    # The stand-in trainer gives both experiments equal weights, so they share one dev evaluation. The other is hidden.
+    assert len(lab.arrivals("evaluate")) == 2
 
     lab.json("export", "model", result["id"][-8:], "my model")
     assert "already exists" in lab.json("export", "model", "latest", "my model", code=1)["error"]
