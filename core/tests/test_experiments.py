@@ -10,7 +10,7 @@ import pytest
 import trainwright as tw
 from controlled_provider import ControlledJobs
 from lab import wait_until
-from stand_ins import SUBMIT, Script, edit
+from stand_ins import SUBMIT, Script, Trainer, edit
 
 RUN = ("run_experiment", {})
 GET_RESULTS = ("get_results", {})
@@ -87,10 +87,20 @@ async def test_an_agent_that_may_run_one_job_is_not_told_about_experiments(lab):
 
 
 async def test_an_experiment_may_train_every_weight_without_lora(lab):
+    class FullTrainer(Trainer):
+        name = "full"
+        honours = {"trainer.model.lora": None}
+
+    class Plugin:
+        @tw.hookimpl
+        def register_inner_trainers(self, register):
+            register(FullTrainer)
+
     lab.allow(max_jobs=2)
     without_lora = edit("[rubric]", '[prime_rl.trainer.model]\nlora = "None"\n[rubric]')
     agent = Script(without_lora, RUN, choose(1))
-    episode = await controlled_episode(lab, agent, "inner.type=torch")
+    async with lab.engine(CONTROLLED, "inner.type=full", registry=tw.Registry([ControlledJobs(), Plugin()])) as engine:
+        episode = await engine.run_episode(engine.task(), agent, 0)
     assert (episode.status, episode.chosen) == ("completed", 1), agent.replies
     assert episode.settings.prime_rl["trainer.model.lora"] == "None"
 
