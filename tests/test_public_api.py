@@ -1,16 +1,18 @@
-"""Programs written against a release keep working: everything in the fixture must still be there, unchanged.
+"""Programs that were written against a release keep working, so everything in the fixture must still exist.
 
-After adding to the API, write the fixture anew with `python tests/test_public_api.py`.
+After adding to the API, write the fixture again with `python tests/test_public_api.py`.
 """
 
 import dataclasses
 import inspect
+import typing
 from pathlib import Path
 
 import click
 import pydantic
 
 import trainwright as tw
+from trainwright import commands as command_helpers
 from trainwright import evidence, fleet, hookspecs, testing, tuning
 from trainwright.cli.main import cli
 from trainwright.effective_settings import effective_settings
@@ -50,17 +52,26 @@ def commands(path, command):
         yield from commands(f"{path} {name}", below)
 
 
-def surface():
+def public_objects():
     public = {name: getattr(tw, name) for name in tw.__all__}
-    for prefix, module in (("fleet", fleet), ("evidence", evidence), ("tuning", tuning)):
+    modules = {"fleet": fleet, "evidence": evidence, "tuning": tuning, "commands": command_helpers}
+    for prefix, module in modules.items():
         public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
-    for name, value in public.items():
+    return public
+
+
+def surface():
+    """Yield a line for each public name, argument, hook, command, flag and config key."""
+    for name, value in public_objects().items():
         if inspect.isclass(value) and value.__module__.startswith("trainwright"):
             yield from members(name, value)
         else:
             yield from parameters(name, value) if inspect.isfunction(value) else [name]
     yield from (f"testing.{name}" for name in testing.__all__)
-    yield from (f"hook {name}" for name in dir(hookspecs) if name.startswith("register_"))
+    for name, hook in vars(hookspecs).items():
+        if hasattr(hook, "trainwright_spec") and inspect.isfunction(hook):
+            yield f"hook {name}"
+            yield from (f"hook {name}({argument})" for argument in inspect.signature(hook).parameters)
     yield from commands("trainwright", cli)
     registry = tw.Registry()
     yield from (f"setting {'.'.join(key)}" for key, _ in flatten(effective_settings(tw.Settings(), registry)))
@@ -70,6 +81,41 @@ def surface():
             yield from commands(f"trainwright {entry.name}", entry.plugin)
         else:
             yield from (f"{entry.kind} {entry.name} {key}" for key in entry.plugin.Config.model_fields)
+
+
+def classes_in(annotation):
+    if inspect.isclass(annotation):
+        yield annotation
+    for argument in annotation if isinstance(annotation, list) else typing.get_args(annotation):
+        yield from classes_in(argument)
+
+
+def public_annotations(value):
+    """Yield the annotations of a function, or of a class's public fields, properties and methods."""
+    if inspect.isfunction(value):
+        yield from (hint for name, hint in typing.get_type_hints(value).items() if not name.startswith("_"))
+    elif inspect.isclass(value):
+        for owner in value.__mro__:
+            if owner.__module__.startswith("trainwright"):
+                fields = inspect.get_annotations(owner, eval_str=True)
+                yield from (hint for name, hint in fields.items() if not name.startswith("_"))
+                for name, member in list(vars(owner).items()):
+                    function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                    is_ours = inspect.isfunction(function) and function.__module__.startswith("trainwright")
+                    if is_ours and (name == "__init__" or not name.startswith("_")):
+                        yield from public_annotations(function)
+
+
+def test_every_type_in_a_public_signature_is_exported():
+    public = public_objects()
+    missing = {
+        f"{used.__qualname__}, used by {name}"
+        for name, value in public.items()
+        for annotation in public_annotations(value)
+        for used in classes_in(annotation)
+        if used.__module__.startswith("trainwright") and not any(used is other for other in public.values())
+    }
+    assert not missing
 
 
 def test_the_public_surface_is_the_pinned_one():

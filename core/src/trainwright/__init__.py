@@ -39,7 +39,7 @@ from trainwright.jobs.settings import GrpoStage, JobSettings, Stage, StoredStage
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.jobs.training import Training, TrainingContext
 from trainwright.jobs.validation.validator import check_sandbox
-from trainwright.json_lines import JsonLinesReader, append_json_line, parse_json_lines, read_json_lines
+from trainwright.json_lines import JsonLinesReader, parse_json_lines, read_json_lines
 from trainwright.log import get_logger, redact
 from trainwright.outer.checkpoints import Checkpoint
 from trainwright.outer.run import Run
@@ -167,7 +167,6 @@ __all__ = [
     "Turn",
     "Verdict",
     "WorldFamily",
-    "append_json_line",
     "attempt_items",
     "charge",
     "check_budget",

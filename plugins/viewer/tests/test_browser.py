@@ -155,7 +155,7 @@ def test_markup_from_an_agent_or_model_is_shown_as_text(page, url, example, live
     episode_url = f"{viewer_url}#/episode/{id}"
     page.goto(episode_url)
     expect(page.locator(".legendtext").last).to_have_text(MARKUP)
-    for title in ("The agent's turns", "Changes to the workspace", "Probes"):
+    for title in ("The agent's turns", "Changes to the workspace", "Submissions"):
         expect(page.locator("section").filter(has_text=title)).to_contain_text(MARKUP)
     expect(page.get_by_text("All of <img src=x")).to_be_visible()
     assert not page.locator("main img, main b").count()

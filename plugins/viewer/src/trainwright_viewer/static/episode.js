@@ -18,7 +18,7 @@ async function episodeView([episodeId]) {
         "div",
         {},
         workspaceCard(data),
-        card("Probes", probes.length ? probes.map(submissionBlocks) : faintParagraph("Nothing was submitted.")),
+        card("Submissions", probes.length ? probes.map(submissionBlocks) : faintParagraph("Nothing was submitted.")),
         log ? card("The job's log", textBlock(log)) : null,
       ),
     ),
