@@ -1,4 +1,4 @@
-"""500 simulated jobs through a faulty cloud, while the workers are killed 20 times. Give it a seed, or it takes 0."""
+"""Runs 500 simulated jobs on a faulty cloud, and kills the workers 20 times. Usage: `fleet_chaos.py [SEED]`."""
 
 import json
 import sys
@@ -7,10 +7,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "doubles"))
 
-from chaos import assert_sound, storm
+from chaos import assert_nothing_lost_or_leaked, run_with_chaos
 
 if __name__ == "__main__":
+    seed = int(sys.argv[1]) if len(sys.argv) > 1 else 0
     with tempfile.TemporaryDirectory() as home:
-        report = storm(Path(home), jobs=500, kills=20, seed=int(*sys.argv[1:]))
+        report = run_with_chaos(Path(home), jobs=500, kills=20, seed=seed)
     print(json.dumps(report, indent=1))
-    assert_sound(report, 500)
+    assert_nothing_lost_or_leaked(report, 500)

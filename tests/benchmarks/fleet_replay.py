@@ -1,5 +1,6 @@
-"""Whole episodes on the mock, at ai-trains-ai's size: `fleet_replay.py async|sync [STEPS]`, 40 episodes a step.
+"""Plays whole episodes on the mock, at the scale of ai-trains-ai, with 40 episodes a step.
 
+Usage: `fleet_replay.py async|sync [STEPS]`.
 `async` keeps 120 episodes in flight, and `sync` waits for each batch. Every figure about pods is simulated.
 """
 
@@ -12,15 +13,16 @@ import time
 
 import trainwright as tw
 
-BATCH, IN_FLIGHT = 40, 120
-# One kind of card, at the usual pace, so that jobs take the mock's 8 to 17 minutes.
+BATCH = 40
+IN_FLIGHT = 120
+# There is one type of GPU, with a pace of 1, so that jobs take the mock's 8 to 17 minutes.
 CLOUD = {"type": "mock", "speed": 5000, "gpus": {"NVIDIA A40": {"usd_per_hour": 0.49, "memory_gb": 48}}}
 
 
 async def replay(home, mode, steps):
     async with tw.Engine(tw.Settings(home=home, provider=CLOUD)) as engine:
         task = engine.task("calc_chain:standard")
-        # Room for the slowest jobs, which would otherwise be cut at the limit.
+        # The time limit is raised, because the slowest jobs would otherwise be cut short.
         task = task.model_copy(update={"limits": task.limits.model_copy(update={"train_seconds": 4200})})
 
         async def play(seeds):
@@ -36,15 +38,19 @@ async def replay(home, mode, steps):
         else:
             for first in range(0, steps * BATCH, BATCH):
                 await asyncio.gather(*(play([seed]) for seed in range(first, first + BATCH)))
-        mock, folder = engine.registry.get("provider", "mock"), engine.home.path / "providers/mock"
+        mock = engine.registry.get("provider", "mock")
+        folder = engine.home.path / "providers/mock"
     return mock(engine.settings.config_for(mock, "provider"), folder).backend().statement()
 
 
 if __name__ == "__main__":
-    mode, steps, began = sys.argv[1], int(*sys.argv[2:] or [54]), time.monotonic()
+    mode = sys.argv[1]
+    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 54
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as home:
         bill = asyncio.run(replay(home, mode, steps))
-        seconds, usage = time.monotonic() - began, resource.getrusage(resource.RUSAGE_SELF)
+        seconds = time.monotonic() - began
+        usage = resource.getrusage(resource.RUSAGE_SELF)
     figures = {
         "job_share": bill["job_seconds"] / bill["billed_seconds"],
         "real_seconds": seconds,

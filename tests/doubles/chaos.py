@@ -1,4 +1,4 @@
-"""Workers on a faulty mock cloud, killed at random, and an audit of what is left."""
+"""Runs workers on a faulty mock cloud, kills them at random, and audits the home and the cloud afterwards."""
 
 import collections
 import contextlib
@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import trainwright as tw
 from clouds import enqueue, mock_cloud
-from trainwright.store.home import Home
 
 SPEED = 400
 FAULTS = {
@@ -24,19 +24,22 @@ FAULTS = {
 WORKER = Path(__file__).with_name("chaos_worker.py")
 
 
-def storm(path, jobs, kills, seed):
-    """Two workers share the queue. Each kill comes once a random number of jobs is done, and takes one or both."""
+def run_with_chaos(path, jobs, kills, seed):
+    """Let two workers share a queue of jobs in the home at `path`, and return the audit's report.
+
+    Each kill happens once a random number of jobs is done. It hits one worker or both, which are then restarted.
+    """
     enqueue(path, jobs, episode_usd=10)
     settings = {"speed": SPEED, "seed": seed, **{f"faults.{name}": chance for name, chance in FAULTS.items()}}
     command = [sys.executable, WORKER, "worker", "--once", "--home", path, "--provider", "mock"]
     command += [f"--set=provider.{name}={value}" for name, value in settings.items()]
-    rng, workers = random.Random(seed), []
-    with contextlib.closing(Home(path)) as home, (path / "workers.log").open("w") as log:
+    rng = random.Random(seed)
+    workers = []
+    with contextlib.closing(tw.Home(path)) as home, (path / "workers.log").open("w") as log:
         try:
             workers += [subprocess.Popen(command, stdout=log, stderr=log) for _ in range(2)]
-            for done in sorted(rng.sample(range(1, jobs * 3 // 4), kills)):
-                while home.queue.counts().get("done", 0) < done and any(w.poll() is None for w in workers):
-                    time.sleep(0.01)
+            for jobs_done in sorted(rng.sample(range(1, jobs * 3 // 4), kills)):
+                wait_for_jobs(home, jobs_done, workers)
                 time.sleep(rng.uniform(0, 0.5))
                 for index in rng.choice([[0], [1], [0, 1], [0, 1]]):
                     workers[index].kill()
@@ -50,24 +53,32 @@ def storm(path, jobs, kills, seed):
         return audit(home)
 
 
+def wait_for_jobs(home, count, workers):
+    """Wait until `count` jobs are done, or until every worker has exited."""
+    while home.queue.counts().get("done", 0) < count and any(worker.poll() is None for worker in workers):
+        time.sleep(0.01)
+
+
 def audit(home):
-    cloud = mock_cloud(home.path, SPEED)
-    paid = collections.Counter(e["episode"] for e in home.ledger.entries() if e["kind"] == "job" and e["input_tokens"])
+    """Report what the home recorded, beside the cloud's own statement."""
+    trainings = [entry for entry in home.ledger.entries() if entry["kind"] == "job" and entry["input_tokens"]]
+    trainings_by_episode = collections.Counter(entry["episode"] for entry in trainings)
     pods = [json.loads(row[0]) for row in home.database.rows("SELECT record FROM pods")]
     return {
         "states": home.queue.counts(),
-        "times_recorded": sorted(set(paid.values())),
-        "recorded": len(paid),
+        "times_recorded": sorted(set(trainings_by_episode.values())),
+        "recorded": len(trainings_by_episode),
         "held": home.database.value("SELECT (SELECT COUNT(*) FROM holds) + (SELECT COUNT(*) FROM pod_jobs)"),
         "ledger_usd": home.ledger.total_usd(simulated=True),
         "reasons": collections.Counter(pod["reason"].partition(":")[0] for pod in pods),
-        **cloud.statement(),
+        **mock_cloud(home.path, SPEED).statement(),
     }
 
 
-def assert_sound(report, jobs):
+def assert_nothing_lost_or_leaked(report, jobs):
+    """Check that each job was recorded once, that no pod or held money remains, and that the ledger is the bill."""
     assert (report["states"], report["recorded"], report["times_recorded"]) == ({"done": jobs}, jobs, [1]), report
     assert (report["running"], report["held"]) == (0, 0), report
     assert abs(report["ledger_usd"] / report["usd"] - 1) < 0.01, report
-    # A job starts again only where its pod was lost.
-    assert 0 < report["jobs"] - jobs <= report["reasons"]["it was lost"], report
+    # A job is started again only if its pod was lost.
+    assert 0 < report["jobs"] - jobs <= report["reasons"]["the pod was lost"], report

@@ -1,16 +1,17 @@
-"""The command line, for a worker that will be killed."""
+"""Runs the command line for a worker that the chaos test will kill."""
 
 from trainwright.cli.main import main
 from trainwright.store import queue
 from trainwright_mock.clock import SimulatedClock
 
-LONGEST_OUTAGE = 300
-"""Simulated seconds. Otherwise a busy machine, where a worker is slow to start, would test another storm."""
-free_running = SimulatedClock.now
+MAX_OUTAGE_SECONDS = 300
+"""The most simulated time that passes without a worker. Otherwise the outages would depend on the machine's load."""
+unlimited_now = SimulatedClock.now
 
 
 def now(clock):
-    return min(free_running(clock), clock._db.execute("SELECT simulated FROM clock").fetchone()[0] + LONGEST_OUTAGE)
+    (last_stored,) = clock._db.execute("SELECT simulated FROM clock").fetchone()
+    return min(unlimited_now(clock), last_stored + MAX_OUTAGE_SECONDS)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Runs a command beside a Ray cluster of a head and two nodes, in a network namespace that has only loopback.
 
-Ray reports usage and asks cloud metadata addresses whatever it is told, so it must not run anywhere else.
-Creating the file `lose-NODE` in the current folder ends that node.
+Ray reports usage and contacts cloud metadata addresses however it is configured, so it must run only in there.
+Creating the file `lose-NODE` in the current folder kills that node.
 """
 
 import os
@@ -15,14 +15,10 @@ NODES = ("first", "second")
 
 
 def isolated(*command):
-    """As a process namespace too, so that nothing outlives the command."""
-    namespaces = ["--map-root-user"] * (os.geteuid() != 0) + [
-        "--net",
-        "--pid",
-        "--fork",
-        "--kill-child",
-        "--mount-proc",
-    ]
+    """Wrap a command in a network namespace, and in a process namespace so that nothing outlives it."""
+    namespaces = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if os.geteuid() != 0:
+        namespaces.insert(0, "--map-root-user")
     return ["unshare", *namespaces, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *map(str, command)]
 
 
@@ -43,10 +39,10 @@ def main(command):
     )
     from ray.cluster_utils import Cluster
 
-    small = {"object_store_memory": 100 * 2**20}
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small})
+    small_store = {"object_store_memory": 100 * 2**20}
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small_store})
     nodes = {
-        name: cluster.add_node(num_cpus=1, num_gpus=1, resources={name: 1}, env_vars={"NODE": name}, **small)
+        name: cluster.add_node(num_cpus=1, num_gpus=1, resources={name: 1}, env_vars={"NODE": name}, **small_store)
         for name in NODES
     }
     process = subprocess.Popen(command, env=os.environ | {"RAY_ADDRESS": cluster.address})

@@ -1,4 +1,4 @@
-"""Caps and costs, with the mock's dollars."""
+"""Tests of budgets and costs, in the mock's simulated dollars."""
 
 import asyncio
 import csv
@@ -19,7 +19,7 @@ def bill(lab):
     return mock_cloud(lab.home, 5000).statement()
 
 
-async def test_the_homes_cap_counts_what_is_in_flight(lab):
+async def test_the_homes_cap_counts_the_jobs_that_are_running(lab):
     async with lab.engine(*MOCK, "budget.total_usd=5") as engine:
         await engine.rehearse(engine.task(), Script(SUBMIT))
         episodes = await asyncio.gather(*(engine.run_episode(engine.task(), Script(SUBMIT), n) for n in range(40)))
@@ -40,7 +40,7 @@ def test_at_its_cap_a_run_drains_deletes_its_pods_and_can_be_resumed(lab):
     assert (resumed["steps"][: len(run["steps"])], len(resumed["steps"])) == (run["steps"], 12)
 
 
-async def test_a_job_is_stopped_at_its_episodes_budget_and_that_is_not_reused(lab):
+async def test_a_job_is_stopped_at_its_episodes_budget_and_that_result_is_not_reused(lab):
     poor = await lab.episode(Script(SUBMIT, usd=0.05), *MOCK, "budget.episode_usd=0.1")
     assert (poor.status, poor.reward, poor.post) == ("job_failed", pytest.approx(0.35), None)
     assert "episode_usd = 0.1" in poor.error
@@ -60,30 +60,31 @@ async def test_money_that_a_lost_pod_took_is_not_held_against_the_agent(lab):
     async with lab.engine(*MOCK) as engine:
         await engine.baselines(engine.task())
     settings = ("provider.speed=500", "provider.job_minutes=[14, 14]", "budget.episode_usd=0.26")
-    playing, cloud = asyncio.create_task(lab.episode(Script(SUBMIT), *MOCK, *settings)), mock_cloud(lab.home, 500)
-    lose = "UPDATE pods SET dies = :now WHERE id = 2 AND began + 200 < :now"
-    await eventually(lambda: cloud.db.execute(lose, {"now": cloud.clock.now()}).rowcount)
+    playing = asyncio.create_task(lab.episode(Script(SUBMIT), *MOCK, *settings))
+    cloud = mock_cloud(lab.home, 500)
+    lose_pod = "UPDATE pods SET dies = :now WHERE id = 2 AND began + 200 < :now"
+    await eventually(lambda: cloud.db.execute(lose_pod, {"now": cloud.clock.now()}).rowcount)
     episode = await playing
     assert "after a failed pod" in episode.error
     assert (episode.status, episode.reward) == ("infra_failed", None), episode.error
 
 
-async def test_calls_in_flight_count_against_the_cap(lab):
-    class Slow(Script):
+async def test_agent_calls_in_flight_count_against_the_cap(lab):
+    class SlowScript(Script):
         async def act(self, messages, tools):
             tw.check_budget()
             await asyncio.sleep(0.05)
             return await super().act(messages, tools)
 
-    await lab.episode(Slow(SUBMIT, usd=0.1), "provider.type=simulator")
+    await lab.episode(SlowScript(SUBMIT, usd=0.1), "provider.type=simulator")
     async with lab.engine("provider.type=simulator", "budget.total_usd=0.5") as engine:
-        policies = [Slow(*[("list_files", {})] * 9, usd=0.1) for _ in range(10)]
+        policies = [SlowScript(*[("list_files", {})] * 9, usd=0.1) for _ in range(10)]
         await asyncio.gather(*(engine.run_episode(engine.task(), policy, 0) for policy in policies))
         assert (engine.home.ledger.total_usd(), engine.home.ledger.held_usd()) == (pytest.approx(0.5), 0)
 
 
 async def test_an_outer_trainers_updates_are_in_the_ledger_and_under_the_cap(lab):
-    class Paying(tw.OuterTrainer):
+    class PayingTrainer(tw.OuterTrainer):
         name = "paying"
 
         async def train(self, engine):
@@ -95,7 +96,7 @@ async def test_an_outer_trainers_updates_are_in_the_ledger_and_under_the_cap(lab
     class Plugin:
         @tw.hookimpl
         def register_outer_trainers(self, register):
-            register(Paying)
+            register(PayingTrainer)
 
     settings = ("provider.type=simulator", "outer.type=paying", "budget.run_usd=1")
     async with lab.engine(*settings, registry=tw.Registry([Plugin()])) as engine:
@@ -121,12 +122,16 @@ def test_costs_add_up_by_kind_gpu_and_step_and_in_both_exports(lab):
     assert "2x NVIDIA A40 (simulated)" in lab.cli("costs", "--by", "gpu")[1]
 
 
-def test_a_dry_run_rents_nothing_and_comes_close_once_jobs_were_timed(lab):
-    steady = ("--set", "provider.job_minutes=[12, 12]", "--set", "provider.stragglers=0")
-    bound = lab.json(*TRAIN, *steady, "--steps", 4, "--dry-run", "--set", "budget.run_usd=1")
-    assert (bound["episodes"], bound["tasks"][0]["measured"], bound["stopped_by"]) == (8, False, "budget.run_usd = 1")
+def test_a_dry_run_rents_nothing_and_estimates_well_once_jobs_have_been_timed(lab):
+    fixed_times = ("--set", "provider.job_minutes=[12, 12]", "--set", "provider.stragglers=0")
+    upper_bound = lab.json(*TRAIN, *fixed_times, "--steps", 4, "--dry-run", "--set", "budget.run_usd=1")
+    assert (upper_bound["episodes"], upper_bound["tasks"][0]["measured"], upper_bound["stopped_by"]) == (
+        8,
+        False,
+        "budget.run_usd = 1",
+    )
     assert (bill(lab)["pods"], lab.json("runs")) == (0, [])
-    lab.json(*TRAIN, *steady, "--steps", 4)
+    lab.json(*TRAIN, *fixed_times, "--steps", 4)
     expected = lab.json("train", "--resume", "--steps", 8, "--dry-run")
     assert (expected["steps"], expected["seconds"]) == (4, pytest.approx(4 * 13 * 60, rel=0.02))
     jobs = next(kind["usd"] for kind in lab.json("costs")["kinds"] if kind["kind"] == "pod_job")

@@ -1,4 +1,7 @@
-"""Provider `ray` on a real cluster. The first test starts it in a namespace, and runs the others inside."""
+"""Tests of the provider `ray` on a real cluster.
+
+The first test starts the cluster in a network namespace, and runs this file's other tests inside that namespace.
+"""
 
 import json
 import os
@@ -16,39 +19,41 @@ from lab import alive, wait_until
 from trainwright import testing
 from trainwright_ray import RayProvider
 
-ADDRESS, CONTROL = os.environ.get("RAY_ADDRESS"), Path.cwd()
+ADDRESS = os.environ.get("RAY_ADDRESS")
+CONTROL_FOLDER = Path.cwd()
+"""The folder in which `ray_cluster` looks for requests to kill a node."""
 INSIDE = bool(os.environ.get("IN_RAY_NAMESPACE"))
-READY = {"python": sys.executable, "address": ADDRESS}
-RUN = ("run", "--provider", "ray", *(f"--set=provider.{key}={value}" for key, value in READY.items()))
+CONFIG = {"python": sys.executable, "address": ADDRESS}
+RUN = ("run", "--provider", "ray", *(f"--set=provider.{key}={value}" for key, value in CONFIG.items()))
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 
-def outside(test):
+def outside_namespace(test):
     return None if INSIDE else test
 
 
-def inside(test):
+def inside_namespace(test):
     return test if INSIDE else None
 
 
-@outside
+@outside_namespace
 @pytest.mark.skipif(not ray_cluster.can_isolate(), reason="no network namespace can be made here")
-def test_on_a_cluster(toy):
+def test_the_other_tests_pass_on_an_isolated_cluster(toy):
     tests = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-m", "slow", "-p", "no:cacheprovider", __file__]
-    with tempfile.TemporaryDirectory() as home:  # A short path, for Ray's sockets.
+    with tempfile.TemporaryDirectory() as home:  # Ray's sockets need a short path.
         variables = {"HOME": home, "RAY_TMPDIR": home, "STAND_IN_SIGNALS": home, "MODEL": toy}
         command = ray_cluster.isolated(sys.executable, ray_cluster.__file__, *tests)
         assert "10 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
 
 
-@inside
+@inside_namespace
 class TestConformance(testing.ProviderSuite):
     plugin = RayProvider
-    config = READY
+    config = CONFIG
 
 
-@inside
+@inside_namespace
 def test_real_torch_jobs_run_as_experiments(lab):
     Path("trainwright.toml").write_text("task = 'task.toml'\n")
     task = f"family = 'calc_chain'\neval_items = 8\nmax_jobs = 2\nmodels = [{json.dumps(os.environ['MODEL'])}]\n"
@@ -58,25 +63,26 @@ def test_real_torch_jobs_run_as_experiments(lab):
     assert Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
 
 
-@inside
+@inside_namespace
 def test_a_request_that_no_node_can_meet_is_an_error(lab):
     episode = lab.json(*RUN, "--set", "provider.gpus=4", code=1)
     assert "no node of the Ray cluster has 1 CPU and 4 GPU; the most on any is 1 CPU, 1 GPU" in episode["error"]
 
 
-@inside
+@inside_namespace
 def test_a_job_survives_a_killed_controller_and_then_the_loss_of_its_node(lab):
-    lab.signals = Path.home()  # Where the nodes' stand-ins leave theirs.
+    lab.signals = Path.home()  # The stand-ins on the nodes write their signals here.
     lab.hold("train")
     first = lab.spawn(*RUN)
     (pid,) = wait_until(lambda: lab.arrivals("train"))
     first.kill()
     runner = psutil.Process(pid)
-    second, variables = lab.spawn(*RUN), runner.environ()
+    second = lab.spawn(*RUN)
+    variables = runner.environ()
     assert variables["CUDA_VISIBLE_DEVICES"] == "0"
     wait_until(lambda: (lab.home / "trainwright.log").read_text().count("job_claimed") == 3)
     assert lab.arrivals("train") == [pid]
-    (CONTROL / f"lose-{variables['NODE']}").touch()
+    (CONTROL_FOLDER / f"lose-{variables['NODE']}").touch()
     _, other = wait_until(lambda: len(lab.arrivals("train")) == 2 and lab.arrivals("train"))
     assert psutil.Process(other).environ()["NODE"] != variables["NODE"]
     wait_until(lambda: not alive(runner), 60)

@@ -1,7 +1,8 @@
-"""Each way in which Runpod's API is known to fail. The pods' machines are stand-ins, and time runs fast."""
+"""Tests of each way in which Runpod's API is known to fail. The machines are fakes, and the clock runs fast."""
 
 import asyncio
 import base64
+import email.utils
 import logging
 import time
 
@@ -9,18 +10,18 @@ import pytest
 
 import trainwright as tw
 from clouds import bundle, eventually
-from fake_runpod import KEY, NO_STOCK, SPEC, problem
-from fake_runpod import FakeRunpod as Runpod
-from fake_runpod import FastClock as HurriedClock
-from trainwright import fleet
+from fake_runpod import KEY, NO_STOCK, SPEC, FakeRunpod, FastClock, problem
+from trainwright_fleet import Machine, SshAccess, Throttled
 from trainwright_runpod import RunpodProvider, rest
 from trainwright_runpod.backend import RunpodBackend
 
 SPEED = 150
-BOTH = pytest.mark.parametrize("kind", ["rest", "sdk"])
+with_both_apis = pytest.mark.parametrize("kind", ["rest", "sdk"])
 
 
-class Instant(fleet.Machine):
+class InstantMachine(Machine):
+    """A machine on which every job succeeds at once."""
+
     async def prepare(self, bundle):
         return True
 
@@ -41,48 +42,52 @@ class Instant(fleet.Machine):
 @pytest.fixture
 def api(folder, monkeypatch):
     async def connect(self, pod):
-        return Instant()
+        return InstantMachine()
 
     monkeypatch.setenv("HOME", str(folder))
     monkeypatch.setenv("RUNPOD_API_KEY", KEY)
-    monkeypatch.setattr(RunpodBackend, "clock", HurriedClock(SPEED))
+    monkeypatch.setattr(RunpodBackend, "clock", FastClock(SPEED))
     monkeypatch.setattr(RunpodBackend, "connect", connect)
-    with Runpod(folder) as api:
+    with FakeRunpod(folder) as api:
         monkeypatch.setenv("RUNPOD_API_BASE_URL", api.url)
         yield api
     assert not api.breaches
 
 
-def provider(api, kind="rest", **keys):
+def make_provider(api, kind="rest", **keys):
     return RunpodProvider(RunpodProvider.Config(api=kind, **keys), api.folder / "provider")
 
 
-async def run(api, kind="rest", meanwhile=None, **keys):
-    """One job's result. No pod of ours is left afterwards."""
-    others, fleet = set(api.pods), provider(api, kind, **keys)
+async def run_job(api, kind="rest", before_closing=None, **keys):
+    """Run one job and return its result, and check that no pod of ours is left.
+
+    `before_closing` is awaited after the job has ended, while the pool is still running.
+    """
+    others = set(api.pods)
+    provider = make_provider(api, kind, **keys)
     try:
-        handle = await fleet.start(await asyncio.to_thread(bundle), "job-1")
-        while await fleet.poll(handle):
+        handle = await provider.start(await asyncio.to_thread(bundle), "job-1")
+        while await provider.poll(handle):
             await asyncio.sleep(0.01)
-        result = await fleet.collect(handle, api.folder)
-        await fleet.cancel(handle)
-        if meanwhile:
-            await meanwhile()
+        result = await provider.collect(handle, api.folder)
+        await provider.cancel(handle)
+        if before_closing:
+            await before_closing()
     finally:
-        await fleet.close()
+        await provider.close()
     assert set(api.pods) == others
     return result
 
 
-@BOTH
-async def test_a_pod_is_asked_for_without_the_accounts_key_and_deleted(api, kind):
+@with_both_apis
+async def test_a_pod_is_created_without_the_accounts_key_and_deleted(api, kind):
     handlers = list(logging.root.handlers)
-    assert (await run(api, kind)).scores
+    assert (await run_job(api, kind)).scores
     (request,) = api.made
     assert (request["gpu"]["id"], request["gpu"]["count"], request["args"]) == (
         "NVIDIA RTX A5000",
         2,
-        fleet.SshAccess.command,
+        SshAccess.command,
     )
     assert request["env"]["PUBLIC_KEY"] == request["env"]["SSH_PUBLIC_KEY"] != ""
     assert KEY not in str(request) + base64.b64decode(request["env"]["TRAINWRIGHT_PLAN"]).decode()
@@ -93,7 +98,7 @@ async def test_a_pod_is_asked_for_without_the_accounts_key_and_deleted(api, kind
 
 @pytest.mark.skipif(not SPEC, reason="RUNPOD_OPENAPI does not name the OpenAPI file of Runpod's REST v2")
 async def test_the_openapi_file_is_really_applied(api):
-    await run(api)
+    await run_job(api)
     assert api.made[0]["gpu"]["minCudaVersion"] == "13.0"
     api.check("/v2/pods", "POST", {**api.made[0], "gpuCount": 2}, 201, {"id": "pod1"})
     assert any("gpuCount" in breach for breach in api.breaches) and len(api.breaches) > 2
@@ -105,32 +110,32 @@ async def test_the_openapi_file_is_really_applied(api):
 )
 async def test_no_stock_or_no_access_means_the_next_rung(api, kind, reply):
     api.script["create"] = [reply]
-    assert (await run(api, kind)).scores
+    assert (await run_job(api, kind)).scores
     assert [request["gpu"]["id"] for request in api.made] == ["NVIDIA A40"]
 
 
 async def test_a_request_that_every_rung_refuses_is_reported_in_runpods_words(api):
     api.script["create"] = [problem(400, "The disk is too large.")] * 99
-    assert "The disk is too large." in (await run(api, wait_minutes=2)).fault.message
+    assert "The disk is too large." in (await run_job(api, wait_minutes=2)).fault.message
 
 
 @pytest.mark.parametrize("kind, status", [("rest", 402), ("rest", 422), ("sdk", 402)])
-async def test_no_balance_and_a_bad_request_are_never_asked_again(api, kind, status):
+async def test_no_balance_and_a_bad_request_are_not_retried(api, kind, status):
     api.script["create"] = [problem(status, "Your account balance is too low: " + "c2VjcmV0" * 20)] * 9
-    fault = (await run(api, kind)).fault
+    fault = (await run_job(api, kind)).fault
     assert (fault.kind, "balance is too low: [secret]" in fault.message) == ("infrastructure", True)
     assert len(api.script["create"]) == 8
 
 
-@BOTH
+@with_both_apis
 async def test_a_wrong_key_is_reported_without_being_shown(api, kind, monkeypatch):
     monkeypatch.delenv("RUNPOD_API_KEY")
     (api.folder / ".runpod").mkdir()
     (api.folder / ".runpod/config.toml").write_text('[default]\napi_key = "rpa_a_wrong_key"\n')
-    message = (await run(api, kind)).fault.message
+    message = (await run_job(api, kind)).fault.message
     assert ("401" in message or "Unauthorized" in message) and "rpa_a_wrong_key" not in message
     (api.folder / ".runpod/config.toml").write_text(f'[default]\napi_key = "{KEY}"\n')
-    assert (await run(api, kind)).scores
+    assert (await run_job(api, kind)).scores
 
 
 def test_a_missing_key_and_a_plain_http_address_are_refused_at_once(api, lab, monkeypatch):
@@ -143,78 +148,95 @@ def test_a_missing_key_and_a_plain_http_address_are_refused_at_once(api, lab, mo
 @pytest.mark.parametrize("operation", ["offers", "create", "list", "delete"])
 async def test_retry_after_is_honoured(api, operation):
     api.script[operation] = [problem(429, Retry_After=60)]
-    assert (await run(api)).scores
+    assert (await run_job(api)).scores
     first = next(index for index, call in enumerate(api.calls) if call[0] == operation)
     assert api.calls[first + 1][1] - api.calls[first][1] >= 60 / SPEED
     assert len(api.made) == 1
 
 
+@pytest.mark.parametrize("header, seconds", [("date", 600), ("soon", 30), ("-5", 30), ("", 30)])
+async def test_retry_after_may_be_a_date_and_an_invalid_value_means_30_seconds(api, header, seconds):
+    if header == "date":
+        header = email.utils.formatdate(time.time() + seconds, usegmt=True)
+    api.script["list"] = [problem(429, Retry_After=header)]
+    backend = make_provider(api).backend()
+    with pytest.raises(Throttled) as raised:
+        await backend.list()
+    await backend.close()
+    assert raised.value.seconds == pytest.approx(seconds, abs=10)
+
+
 @pytest.mark.parametrize("kind, ending", [("rest", "502"), ("rest", "hang up"), ("rest", "time out"), ("sdk", "502")])
 async def test_a_create_that_fails_yet_made_a_pod_is_found_by_its_name(api, kind, ending, monkeypatch):
-    def unclear(create):
+    def create_and_fail(create):
         create()
         time.sleep(3 if ending == "time out" else 0)
         return problem(502) if ending == "502" else None
 
     monkeypatch.setattr(rest, "REQUEST_SECONDS", 2)
-    api.script["create"] = [unclear]
-    assert (await run(api, kind)).scores
+    api.script["create"] = [create_and_fail]
+    assert (await run_job(api, kind)).scores
     assert len(api.made) == 1
 
 
 async def test_a_pod_that_appears_long_after_it_was_given_up_is_deleted(api):
-    late = []
-    api.script["create"] = [lambda create: late.append(create) or problem(504)]
+    postponed = []
+
+    def postpone(create):
+        postponed.append(create)
+        return problem(504)
+
+    api.script["create"] = [postpone]
 
     async def appear():
-        late[0]()
+        postponed[0]()
         await eventually(lambda: "pod2" not in api.pods)
 
-    assert (await run(api, meanwhile=appear)).scores
+    assert (await run_job(api, before_closing=appear)).scores
     assert len(api.made) == 2
 
 
 async def test_an_id_for_a_pod_that_never_appears_is_given_up(api):
-    def phantom(create):
+    def create_and_lose(create):
         reply = create()
         api.pods.clear()
         return reply
 
-    api.script["create"] = [phantom]
-    assert (await run(api)).scores
+    api.script["create"] = [create_and_lose]
+    assert (await run_job(api)).scores
     assert len(api.made) == 2
 
 
 @pytest.mark.parametrize(
     "change",
     [{"ssh": {"proxy": None, "direct": None}}, {"status": "EXITED"}, {"cost": 3.0}],
-    ids=["stalled", "exited", "dear"],
+    ids=["stalled", "exited", "expensive"],
 )
 async def test_a_pod_that_stalls_stops_or_costs_too_much_is_deleted_and_replaced(api, change):
     api.on_boot = lambda pod: pod.update(change if pod["id"] == "pod1" else {})
     ladder = [{"gpu": "NVIDIA A40", "max_usd_per_hour": 1}]
-    assert (await run(api, connect_minutes=3, ladder=ladder)).scores
+    assert (await run_job(api, connect_minutes=3, ladder=ladder)).scores
     assert len(api.made) == 2
 
 
 @pytest.mark.parametrize("kind, reply", [("rest", (204, None, {})), ("rest", problem(500)), ("sdk", problem(429))])
 async def test_a_delete_counts_only_once_a_listing_confirms_it(api, kind, reply):
     api.script["delete"] = [reply] * 2
-    assert (await run(api, kind)).scores
+    assert (await run_job(api, kind)).scores
     assert [call[0] for call in api.calls].count("delete") == 3
 
 
 async def test_our_pod_is_found_on_a_later_page_and_no_other_is_touched(api):
     for name in ("notebook", "trainwright-of-another-home", "trainwright-0123456789abcdef"):
-        usual = {"image": "i", "args": "", "disk": 1, "ports": [], "env": {}, "cloud": "SECURE"}
-        api.create({"name": name, "gpu": {"id": "NVIDIA A40", "count": 1}, **usual})
-    assert (await run(api)).scores
+        defaults = {"image": "i", "args": "", "disk": 1, "ports": [], "env": {}, "cloud": "SECURE"}
+        api.create({"name": name, "gpu": {"id": "NVIDIA A40", "count": 1}, **defaults})
+    assert (await run_job(api)).scores
     assert (len(api.made), [call[0] for call in api.calls].count("delete")) == (4, 1)
 
 
 async def test_one_listing_that_omits_a_pod_or_fails_does_not_lose_it(api):
     api.script["list"] = [lambda normal: normal()] * 2 + [(200, {"pods": []}, {}), problem(503)]
-    assert (await run(api)).scores
+    assert (await run_job(api)).scores
     assert len(api.made) == 1
 
 
