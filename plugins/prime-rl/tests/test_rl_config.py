@@ -82,7 +82,7 @@ def samples():
 
 def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
     allowed = released_options(tw.Limits())
-    assert allowed.keys() == PrimeRlTrainer.honours.keys()
+    assert allowed.keys() == PrimeRlTrainer().job_options(tw.Limits()).keys()
     given = {pair for settings, _ in samples() for pair in settings.prime_rl.items()}
     assert {key for key, _ in given} == {key for key, option in allowed.items() if not option.same_as}
     assert {(key, choice) for key, option in allowed.items() for choice in option.choices} <= given
