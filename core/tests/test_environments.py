@@ -50,7 +50,7 @@ def open_code():
 
 
 def waiting(times):
-    return Replay(([("wait", {})] * times, "2"), "compact")
+    return Replay(([("wait", {})] * times, "2"), tw.Rules("", (), "compact", times + 1))
 
 
 async def test_async_functions_run_in_the_sandbox_with_a_state_for_each_rollout(open_code):

@@ -19,6 +19,7 @@ from trainwright.disk import new_folder, write_atomically
 from trainwright.engine import Engine
 from trainwright.episodes.agent import Agent, profile_of
 from trainwright.episodes.reward import Reward, RewardTerm
+from trainwright.episodes.scoring import Evaluation, GradedAnswer, read_answers
 from trainwright.episodes.session import EpisodeSession
 from trainwright.errors import ConfigError, InfrastructureFault, JobFault, OverBudget, TrainwrightError
 from trainwright.hookspecs import Register, hookimpl
@@ -26,6 +27,7 @@ from trainwright.inputs.tables import Table
 from trainwright.inputs.text import open_text
 from trainwright.interval import paired_interval, wilson_interval
 from trainwright.jobs.bundle import Bundle
+from trainwright.jobs.checkpoints import JobCheckpoints, TrainingHistory
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.evaluation import Attempt, Evaluator, Serving, attempt_items
 from trainwright.jobs.folder import JobFolder
@@ -35,7 +37,7 @@ from trainwright.jobs.problem import Problem, Verdict
 from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Fault, Progress, Result, Trained
 from trainwright.jobs.runner import run_bundle
-from trainwright.jobs.settings import GrpoStage, JobSettings, Stage, StoredStage
+from trainwright.jobs.settings import GrpoStage, JobSettings, SftStage, Stage, StoredStage
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.jobs.training import Training, TrainingContext
 from trainwright.jobs.validation.validator import check_sandbox
@@ -49,11 +51,12 @@ from trainwright.records.episode import Baseline, Episode, Experiment, Profile, 
 from trainwright.records.step import Group, Step
 from trainwright.registry import Entry, Registry
 from trainwright.rollout.concurrency import together
+from trainwright.rollout.demonstrations import Demonstration, Exchange
 from trainwright.rollout.dialects import DIALECTS, Dialect, parse_call
 from trainwright.rollout.digest import derive_seed, digest
 from trainwright.rollout.environment import Environment, EnvironmentFault, RolloutState, Scored
 from trainwright.rollout.loop import Call, Example, Rollout, Rules, Solution, ToolError
-from trainwright.rollout.messages import Message, Policy, ToolCall, Turn
+from trainwright.rollout.messages import Chooser, Message, Policy, ToolCall, Turn
 from trainwright.rollout.tools import Parameter, Tool
 from trainwright.scheduler.budget import charge, check_budget
 from trainwright.scheduler.provider import Handle, Ladder, Provider, Quote
@@ -80,8 +83,10 @@ __all__ = [
     "Bundle",
     "Call",
     "Checkpoint",
+    "Chooser",
     "ConfigError",
     "Database",
+    "Demonstration",
     "Dialect",
     "Engine",
     "Entry",
@@ -92,12 +97,15 @@ __all__ = [
     "EpisodeSession",
     "EpisodeSettings",
     "EvalSettings",
+    "Evaluation",
     "Evaluator",
     "EvaluatorSelection",
     "Example",
+    "Exchange",
     "Experiment",
     "Family",
     "Fault",
+    "GradedAnswer",
     "Group",
     "GrpoStage",
     "Handle",
@@ -107,6 +115,7 @@ __all__ = [
     "InnerTrainer",
     "Item",
     "Job",
+    "JobCheckpoints",
     "JobFault",
     "JobFolder",
     "JobSettings",
@@ -146,6 +155,7 @@ __all__ = [
     "Scored",
     "Serving",
     "Settings",
+    "SftStage",
     "Solution",
     "Split",
     "Stage",
@@ -162,6 +172,7 @@ __all__ = [
     "Trained",
     "Training",
     "TrainingContext",
+    "TrainingHistory",
     "TrainwrightError",
     "Transcript",
     "Turn",
@@ -185,6 +196,7 @@ __all__ = [
     "parse_call",
     "parse_json_lines",
     "profile_of",
+    "read_answers",
     "read_json_lines",
     "redact",
     "run_bundle",

@@ -10,8 +10,9 @@ from typing import Any, Self
 from trainwright.config.schema import Settings
 from trainwright.config.selection import build_selected, check_plugin_configs, with_outer_defaults
 from trainwright.disk import new_folder
-from trainwright.episodes import clients, export, folders
+from trainwright.episodes import clients, export, folders, scoring
 from trainwright.episodes.reward import Reward
+from trainwright.episodes.scoring import Evaluation
 from trainwright.episodes.services import Services
 from trainwright.episodes.session import EpisodeSession
 from trainwright.errors import TrainwrightError
@@ -20,6 +21,7 @@ from trainwright.jobs.job import Job
 from trainwright.jobs.problem import Verdict
 from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Progress
+from trainwright.jobs.trainer import InnerTrainer
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.outer.continuity import rebuild_trainer
 from trainwright.outer.estimate import estimate_run
@@ -34,7 +36,7 @@ from trainwright.scheduler.revisions import pin_revision
 from trainwright.scheduler.worker import Worker
 from trainwright.store.home import Home, require_home
 from trainwright.tasks import models
-from trainwright.tasks.family import Family
+from trainwright.tasks.family import Family, Split
 from trainwright.tasks.loading import family_of, load_task
 from trainwright.tasks.task import Model, Task
 
@@ -85,13 +87,21 @@ class Engine:
         return self._services.reward
 
     @property
+    def trainer(self) -> InnerTrainer:
+        """The configured inner trainer."""
+        return self._services.trainer
+
+    @property
     def evaluator(self) -> Evaluator:
         """The configured evaluator."""
         return self._services.evaluator
 
-    def task(self, spec: str | None = None) -> Task:
-        """Return the task that `family[:level]` or a file names, or by default the task in the settings."""
-        task = load_task(spec or self.settings.task, self.registry, self.settings.base_model)
+    def task(self, spec: str | None = None, *, options: Mapping[str, Any] | None = None) -> Task:
+        """Return the task that `family[:level]` or a file names, or by default the task in the settings.
+
+        `options` replaces keys of the task's `[options]` table.
+        """
+        task = load_task(spec or self.settings.task, self.registry, self.settings, options)
         if remark := self.family(task).remark(task):
             self.on_progress("", Progress(stage=remark))
         return task
@@ -161,6 +171,16 @@ class Engine:
     async def baselines(self, task: Task) -> tuple[Baseline, ...]:
         """Return the baseline of each of a task's models, and first score those that this home does not have."""
         return await self._services.baselines.get(task, functools.partial(self.on_progress, ""))
+
+    async def score_base_model(
+        self, task: Task, model: Model, split: Split, *, max_items: int | None = None
+    ) -> Evaluation:
+        """Score an untrained model on a split, or on its first `max_items`. A stored evaluation is not run again."""
+        return await scoring.score_base_model(self._services, task, model, split, max_items)
+
+    async def score_episode(self, episode: Episode, split: Split) -> Evaluation:
+        """Score the model of a completed episode on a split. The episode's record and reward do not change."""
+        return await scoring.score_episode(self._services, episode, split)
 
     def episode(self, id: str) -> Episode:
         """Return the stored episode whose id contains `id`, or the newest for "latest"."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trainwright.errors import InfrastructureFault
+from trainwright.rollout.demonstrations import Demonstration
 from trainwright.rollout.messages import Message, StopReason, Turn
 from trainwright.rollout.tools import Tool
 
@@ -58,6 +59,13 @@ class Transcript:
         )
         self.turns.append(turn)
         return turn
+
+    def replay(self, demonstration: Demonstration) -> list[Turn]:
+        """Record a demonstration as if the model had sampled its replies, and return the turns with their tokens."""
+        for exchange in demonstration.exchanges:
+            prompt = self.prompt(exchange.messages, exchange.tools)
+            self.record(prompt, [*self.encode(exchange.reply), self.end], (), full=False)
+        return self.turns
 
     def encode(self, text: str) -> list[int]:
         """Tokenise text without adding special tokens."""

@@ -102,6 +102,8 @@ class EpisodeSettings(Table):
     dev_examples: int = Field(default=3, ge=0, le=20)
     submit_best: bool = False
     """Whether the best experiment is submitted for an agent that stops without submitting."""
+    max_seconds: float | None = Field(default=None, gt=0, exclude_if=lambda seconds: seconds is None)
+    """How long the agent may work, including its experiments. Those that are still running then are cancelled."""
 
 
 class EvalSettings(Table):

@@ -81,8 +81,11 @@ class AgentTools:
         """Run a tool and return its reply. A mistake of the agent's gives a reply that starts with "error:"."""
         return (await perform_call(ToolCall(name, arguments), 0, self.tools, self._run_tool)).result
 
-    async def finish(self, *, submit_best: bool = False) -> None:
-        """End the agent's work. With `submit_best`, its best experiment is submitted if it has submitted nothing."""
+    async def finish(self, *, submit_best: bool = False, wait: bool = True) -> None:
+        """End the agent's work. With `submit_best`, its best experiment is submitted if it has submitted nothing.
+
+        `wait` says whether the experiments that are still running may finish first.
+        """
 
     async def _run_tool(self, name: str, arguments: dict[str, Any]) -> str:
         self._refuse_if_over()
@@ -141,9 +144,9 @@ class ExperimentTools(AgentTools):
             self._experiments.check_room_for(verdict.job)
         return self._record_submission(verdict)
 
-    async def finish(self, *, submit_best: bool = False) -> None:
+    async def finish(self, *, submit_best: bool = False, wait: bool = True) -> None:
         try:
-            if submit_best and not self.job and (number := await self._experiments.best()):
+            if submit_best and not self.job and (number := await self._experiments.best(wait=wait)):
                 self.submissions.append(())
                 self.job, self.chosen = self._experiments.jobs[number], number
         finally:

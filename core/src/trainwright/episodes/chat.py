@@ -1,5 +1,6 @@
 """The chat loop, which lets a policy work through an episode's tools until it submits or reaches a limit."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -8,7 +9,7 @@ from trainwright.config.schema import EpisodeSettings
 from trainwright.episodes.agent import profile_of
 from trainwright.episodes.instructions import BRIEF_SYSTEM, NUDGE, SYSTEM
 from trainwright.episodes.services import Services
-from trainwright.episodes.session import EpisodeSession
+from trainwright.episodes.session import TIME_LIMIT, EpisodeSession
 from trainwright.episodes.trajectory import ResumedPolicy, Trajectory
 from trainwright.jobs.result import Progress
 from trainwright.rollout.dialects import AGENT_DIALECTS
@@ -52,10 +53,16 @@ async def play_session(session: EpisodeSession, policy: Policy, services: Servic
         session.report_progress(Progress(stage="agent", step=turns + 1))
 
     task, limits = session.record.task, services.settings.episode
+    time_limit = asyncio.timeout(limits.max_seconds)
     try:
         with meter.active():
-            reason = await chat(policy, session, session.instructions, task, limits, on_message, before_turn)
+            async with time_limit:
+                reason = await chat(policy, session, session.instructions, task, limits, on_message, before_turn)
         session.update(stop_reason=reason)
+    except TimeoutError:
+        if not time_limit.expired():
+            raise
+        session.update(stop_reason=TIME_LIMIT)
     except EpisodeBudgetSpent as spent:
         session.update(stop_reason="budget", error=str(spent))
     finally:

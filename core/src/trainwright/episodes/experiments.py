@@ -123,9 +123,10 @@ class Experiments:
         results = [self._describe(number, await self.result(number)) for number in numbers]
         return json.dumps({"results": results, **self._remaining()}, ensure_ascii=False)
 
-    async def best(self) -> int | None:
-        """Wait for all experiments, and return the number of the one with the highest dev score."""
-        means = {number: (await self.result(number)).result.mean for number in self.jobs}
+    async def best(self, *, wait: bool) -> int | None:
+        """Return the number of the experiment with the highest dev score. Without `wait`, only finished ones count."""
+        numbers = [number for number in self.jobs if wait or self._running[number].done()]
+        means = {number: (await self.result(number)).result.mean for number in numbers}
         scores = {number: mean for number, mean in means.items() if mean is not None}
         return max(scores, key=scores.__getitem__, default=None)
 

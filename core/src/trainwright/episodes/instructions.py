@@ -7,6 +7,7 @@ import tomlkit
 
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.options import Option, toml_spelling
+from trainwright.jobs.settings import Stage
 from trainwright.jobs.trainer import InnerTrainer, limits_under
 from trainwright.jobs.validation.job_file import default_settings
 from trainwright.rollout.dialects import DIALECTS
@@ -14,7 +15,7 @@ from trainwright.rollout.loop import Example
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.tools import Tool
 from trainwright.tasks.family import Family, describe_tools
-from trainwright.tasks.task import GRPO, Task
+from trainwright.tasks.task import GRPO, SFT, Task
 
 SYSTEM = "You train small language models by writing reinforcement-learning jobs. Work through your tools."
 BRIEF_SYSTEM = "You tune a training job."
@@ -29,6 +30,13 @@ A job may consist of stages, each of which continues from the weights of the one
 Write each as a `[[stage]]` table with a `method`. A key that a stage leaves out is taken from the top of job.toml, and
 the limit on `steps` applies to their total. These are the methods and their keys:
 {methods}"""
+_SFT = """An `sft` stage is supervised fine-tuning on `batch_size` demonstrations a step. If environment.py defines the
+generator `demonstrations(rng)`, they come from there, and it is started again when it runs out. It yields tasks, or
+dicts whose "messages" are a conversation in OpenAI's chat format. Otherwise they come from `make_task`. A task is
+demonstrated by running the calls of `solve` through your tools, or by its "answer" if there are no tools. Only the
+model's own tokens carry loss. Unless you choose a scheduler, the learning rate warms up and then decays linearly. A job
+without a `grpo` stage needs no RUBRIC."""
+_PLAIN = "replies with its answer in plain text"
 _EXPERIMENTS = """## Experiments
 
 You may train up to {task.max_jobs} jobs. `run_experiment` checks the workspace, freezes it and queues it, and
@@ -61,6 +69,7 @@ def write_instructions(
     """Return the text of INSTRUCTIONS.md. `examples` are solved dev items, and `reward` describes the reward."""
     task = task.model_copy(update={"limits": limits_under(trainer, task.limits)})
     tools = describe_tools(family)
+    plain = family.plain_replies and not tools
     options = [
         f"- `{key}`: {_describe_option(option)}"
         for key, option in trainer.job_options(task.limits).items()
@@ -75,7 +84,7 @@ def write_instructions(
         system_prompt=family.system_prompt,
         grading=family.grading,
         tools="\n".join(f"- `{tool.signature}`: {tool.description}" for tool in tools) or "(none)",
-        models="\n".join(f"- `{model.name}` {_DIALECTS[model.dialect]}" for model in task.models),
+        models="\n".join(f"- `{model.name}` {_PLAIN if plain else _DIALECTS[model.dialect]}" for model in task.models),
         examples="\n\n".join(_format_example(example, tools) for example in examples) or "(none)",
         environment=environment_type.instructions(tools),
         settings="\n".join(_default_lines(task)),
@@ -99,8 +108,10 @@ def _optional_sections(
 ) -> Iterator[str]:
     methods = {name: trainer.methods[name] for name in task.methods if name in trainer.methods}
     if methods.keys() - {GRPO}:
-        lines = [f"- `{name}`: {', '.join(stage.model_fields)}" for name, stage in methods.items()]
+        lines = [line for name, stage in methods.items() for line in _describe_method(name, stage)]
         yield _STAGES.format(most=trainer.max_stages, methods="\n".join(lines))
+    if SFT in methods:
+        yield _SFT
     if data := family.data():
         newline = "\n"
         files = "\n".join(f"- `{name}`, of {text.count(newline)} lines" for name, text in data.items())
@@ -110,6 +121,13 @@ def _optional_sections(
         yield _EXPERIMENTS.format(task=task)
     if task.max_jobs > 1 or task.compute_tokens:
         yield _COMPUTE.format(task=task)
+
+
+def _describe_method(name: str, stage: type[Stage]) -> Iterator[str]:
+    yield f"- `{name}`: {', '.join(stage.model_fields)}"
+    for key, field in stage.model_fields.items():
+        if field.description:
+            yield f"  - `{key}`: {field.description}"
 
 
 def _describe_option(option: Option) -> str:

@@ -48,6 +48,9 @@ _STATUS_BY_FAULT: dict[str, Status] = {
     "infrastructure": "infra_failed",
 }
 
+TIME_LIMIT = "time_limit"
+"""The stop reason of an agent that has used up `episode.max_seconds`."""
+
 log = get_logger("episode")
 
 
@@ -181,7 +184,7 @@ class EpisodeSession:
             return
         stop_reason = self.record.stop_reason or tools.stop_reason
         try:
-            await tools.finish(submit_best=submit_best)
+            await tools.finish(submit_best=submit_best, wait=stop_reason != TIME_LIMIT)
         finally:
             self.update(submissions=tuple(tools.submissions), chosen=tools.chosen, stop_reason=stop_reason)
             if tools.job:

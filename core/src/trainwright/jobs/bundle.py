@@ -43,6 +43,11 @@ class Bundle(Stored):
     """The key of the train request whose weights are evaluated. `job` and `seed` then only describe those weights."""
     weights_folder: Path | None = Field(default=None, exclude=True)
     """Where the home keeps those weights. `JobFolder.prepare` puts them beside the bundle. This is not serialised."""
+    checkpoint_folder: Path | None = Field(default=None, exclude=True)
+    """Where the home keeps the checkpoint of this training between attempts. This is not serialised.
+
+    A provider may copy the folder to and from `JobFolder.checkpoints`. If it does not, each attempt starts anew.
+    """
     adapter: dict[str, str] = {}
     """The files of those weights in Base64, for a provider that does not transfer weights itself."""
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from trainwright.errors import InfrastructureFault, TrainwrightError
 from trainwright.plugin import Plugin
-from trainwright.rollout.loop import Rollout, Rules, roll_out
+from trainwright.rollout.loop import EARLIER_MESSAGES, Rollout, Rules, roll_out
 from trainwright.rollout.messages import Policy
 from trainwright.tasks.family import Family, Item, tool_caller
 from trainwright.tasks.task import Limits, Model
@@ -74,7 +74,8 @@ async def attempt_items(
 
     async def attempt(original: Item) -> Attempt:
         item = copy.deepcopy(original)
-        return Attempt(item, await roll_out(serving.policy(), item["prompt"], tool_caller(family, item), rules))
+        call_tool, earlier = tool_caller(family, item), item.get(EARLIER_MESSAGES, ())
+        return Attempt(item, await roll_out(serving.policy(), item["prompt"], call_tool, rules, earlier))
 
     # Fixed batches give every item the same neighbours on every run, and therefore the same rounding.
     attempts: list[Attempt] = []

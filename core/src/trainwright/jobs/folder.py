@@ -10,6 +10,7 @@ TRAINING = "training"
 """The `Progress.stage` during which a crash may be the job's own fault."""
 
 ADAPTER = "adapter"
+CHECKPOINT = "checkpoint.tar"
 LOG = "job.log"
 METRICS = "metrics.jsonl"
 RESULT = "result.json"
@@ -32,6 +33,10 @@ class JobFolder:
         self.progress = path / "progress.json"
         self.trained = path / TRAINED
         """Exists once training has finished. A runner that is started again in this folder does not train again."""
+        self.checkpoints = path / "checkpoints"
+        """The folder of `checkpoint`. A provider may make it a link to `Bundle.checkpoint_folder`."""
+        self.checkpoint = self.checkpoints / CHECKPOINT
+        """The latest checkpoint, which is replaced atomically. A runner that finds one resumes from it."""
         self.scratch = path / "scratch"
         self.outputs = path / "outputs"
         """The folder that a provider brings back. The paths below are inside it."""

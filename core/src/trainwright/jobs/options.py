@@ -27,9 +27,13 @@ class Option:
     """The option exists only if the `type` key of its own table has one of these values."""
     hint: str = ""
     """A remark for the agent's instructions."""
+    several: bool = False
+    """Whether the value is a list of one or more of the `choices`."""
 
     def admits(self, value: object) -> bool:
         """Return whether a value is allowed."""
+        if self.several:
+            return isinstance(value, list) and bool(value) and all(part in self.choices for part in value)
         if self.choices:
             return isinstance(value, str | bool) and value in self.choices
         if isinstance(value, bool) or not isinstance(value, int if self.whole else (int, float)):
@@ -37,6 +41,8 @@ class Option:
         return self.low <= value <= self.high and math.isfinite(value)
 
     def __str__(self) -> str:
+        if self.several:
+            return f"a list of one or more of {', '.join(map(toml_spelling, self.choices))}"
         if self.choices:
             return " or ".join(map(toml_spelling, self.choices))
         return f"{'a whole number' if self.whole else 'a number'} from {self.low:g} to {self.high:g}"

@@ -10,15 +10,17 @@ from trainwright import defaults
 from trainwright.errors import InfrastructureFault
 from trainwright.jobs.evaluation import Evaluator, Serving
 from trainwright.jobs.released_options import released_options
+from trainwright.jobs.settings import GrpoStage, SftStage
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.jobs.training import Training
-from trainwright.tasks.task import Limits, Model
+from trainwright.tasks.task import GRPO, SFT, Limits, Model
 
 
 class PlaceholderTrainer(InnerTrainer):
-    """Accepts several stages and all standard options."""
+    """Accepts several stages, both standard methods and all standard options."""
 
     name = defaults.INNER_TRAINER
+    methods = {SFT: SftStage, GRPO: GrpoStage}
     max_stages = 8
     honours = dict.fromkeys(released_options(Limits()))
 

@@ -85,6 +85,12 @@ def recipe_of_stage(recipe: Recipe, index: int) -> Recipe:
     return recipe.model_copy(update={"job": Job.freeze(recipe.job.files, settings), "seed": seed})
 
 
+def recipe_of_first_stages(recipe: Recipe, count: int) -> Recipe:
+    """Return the recipe of the job that ends after `count` of this job's stages."""
+    settings = recipe.settings.with_stages(recipe.settings.stages[:count])
+    return recipe.model_copy(update={"job": Job.freeze(recipe.job.files, settings)})
+
+
 def _portable_sources() -> dict[str, str]:
     """Return the source of the modules that need only the standard library, by path."""
     core = resources.files("trainwright")

@@ -5,7 +5,7 @@ and the evaluator. A baseline, a dev score, a hidden score and a test score are 
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 from trainwright.jobs.evaluation import Evaluator
@@ -33,7 +33,7 @@ class TrainRequest:
         limits = recipe.limits
         key = digest(
             ("train", recipe.job.files, recipe.environment, recipe.options, recipe.seed),
-            (recipe.model.model_dump(), asdict(recipe.rules)),
+            (recipe.model.model_dump(), recipe.rules.as_json()),
             (limits.max_tokens, limits.context_tokens, limits.train_seconds),
             (trainer.identity(), simulated, unsafe_no_sandbox),
         )
@@ -65,7 +65,7 @@ class EvalRequest:
     ) -> Self:
         """Make the request for scoring a model with this evaluator. The key must never change, as baselines use it."""
         key = digest(
-            (family.identity(), task.level, items, asdict(await evaluation_rules(family, task, model))),
+            (family.identity(), task.level, items, (await evaluation_rules(family, task, model)).as_json()),
             (model.model_dump(), task.limits.max_tokens, task.limits.context_tokens),
             (evaluator.identity(), simulated),
         )

@@ -3,6 +3,8 @@
 import statistics
 from typing import Literal
 
+from pydantic import Field
+
 from trainwright.stored import Stored
 
 
@@ -56,6 +58,8 @@ class Result(Stored):
     scores: tuple[float, ...] | None = None
     trained: Trained | None = None
     hardware: str | None = None
+    eval_seconds: float | None = Field(default=None, exclude_if=lambda seconds: seconds is None)
+    """How long the model took to answer the items once it was loaded, if that is known."""
     cost_usd: float | None = 0.0
     """What the provider charged, or None if that is not known."""
     simulated: bool = False

@@ -20,6 +20,7 @@ from typing import Any
 from trainwright.disk import write_atomically
 from trainwright.errors import InfrastructureFault, JobFault, TrainwrightError
 from trainwright.jobs.bundle import Bundle, write_inline_weights
+from trainwright.jobs.checkpoints import JobCheckpoints
 from trainwright.jobs.evaluation import attempt_items
 from trainwright.jobs.folder import DEV_TRANSCRIPTS, TRAINED, TRAINED_ON, TRAINING, JobFolder
 from trainwright.jobs.job import Job
@@ -36,6 +37,7 @@ from trainwright.sandbox.host import SandboxUnavailable
 from trainwright.tasks.family import evaluation_rules
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.splits import overlap
+from trainwright.tasks.task import SFT
 
 
 def run_bundle(folder: Path) -> bool:
@@ -61,6 +63,8 @@ class _Runner:
         self._activity = "starting"
         self._activity_began = time.monotonic()
         self._code_file = ""
+        self._resumed_seconds = 0.0
+        """How long the job had trained before the checkpoint that it resumes from."""
 
     async def run(self) -> Result:
         self._begin("loading")
@@ -110,6 +114,10 @@ class _Runner:
         with contextlib.ExitStack() as stack:
             folder.scratch.mkdir()
             stack.callback(shutil.rmtree, folder.scratch, ignore_errors=True)
+            checkpoints = JobCheckpoints(folder) if trainer.resumes else None
+            if checkpoints:
+                checkpoints.restore()
+                self._resumed_seconds = checkpoints.history.seconds
             self._start_clock(steps)
             stack.callback(self._stop_clock)
             unsafe = bundle.unsafe_no_sandbox
@@ -123,6 +131,7 @@ class _Runner:
                 on_step=functools.partial(self._record_step, steps),
                 off_the_clock=functools.partial(self._off_the_clock, steps),
                 methods=trainer.methods,
+                checkpoints=checkpoints,
             )
             training = Training(with_options_of(trainer, recipe), context)
             await trainer.train(training, folder.adapter)
@@ -147,6 +156,7 @@ class _Runner:
             self._begin("evaluating", total)
             on_progress = functools.partial(self._write_progress, steps=total)
             attempts = await attempt_items(self.family, bundle.items, self.rules, serving, on_progress)
+        seconds = self._seconds_in_activity()
         scores = tuple(attempt.score(self.family) for attempt in attempts)
         transcripts = [
             {"index": index, "item": bundle.items[index], "score": scores[index], **attempt.rollout.as_json()}
@@ -154,7 +164,7 @@ class _Runner:
         ]
         path = self.folder.outputs / DEV_TRANSCRIPTS if bundle.split == "dev" else self.folder.transcripts
         write_json_lines(path, transcripts)
-        return Result(scores=scores, trained=self.trained, hardware=serving.hardware)
+        return Result(scores=scores, trained=self.trained, hardware=serving.hardware, eval_seconds=seconds)
 
     def classify(self, error: Exception) -> Fault:
         """Decide whose fault an exception is. Only a failure during training can be the job's."""
@@ -190,7 +200,8 @@ class _Runner:
                 os._exit(0)  # The trainer may be deep in native code, where no exception would reach it.
 
         self._begin(TRAINING, steps)
-        self._timer = threading.Timer(seconds, expire)
+        self._activity_began -= self._resumed_seconds
+        self._timer = threading.Timer(seconds - self._resumed_seconds, expire)
         self._timer.start()
 
     def _stop_clock(self) -> None:
@@ -211,7 +222,8 @@ class _Runner:
 
     def _record_step(self, steps: int, metrics: dict[str, Any]) -> None:
         append_json_line(self.folder.metrics, {**metrics, "seconds": self._seconds_in_activity()})
-        print(f"step {metrics['step']}/{steps}: reward {metrics['reward']:.3f}", flush=True)
+        name = "loss" if metrics.get("method") == SFT and "loss" in metrics else "reward"
+        print(f"step {metrics['step']}/{steps}: {name} {metrics[name]:.3f}", flush=True)
         self._write_progress(metrics["step"], steps, metrics["reward"])
 
     def _begin(self, activity: str, steps: int | None = None) -> None:

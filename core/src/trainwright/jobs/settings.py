@@ -1,6 +1,6 @@
 """The settings in job.toml, and the stages that a job consists of."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -22,6 +22,8 @@ class Stage(Table):
 
     uses_rubric: ClassVar[bool] = False
     """Whether the method scores rollouts. If no stage of a job does, its environment needs no rubric."""
+    uses_demonstrations: ClassVar[bool] = False
+    """Whether the method trains on `Training.demonstrations`, which validation then tries out."""
 
     method: str
     steps: int = Field(ge=1)
@@ -53,6 +55,12 @@ class GrpoStage(Stage):
         if self.temperature < _LOWEST_TEMPERATURE:
             yield "temperature", f"below {_LOWEST_TEMPERATURE} every rollout of a group is the same; try 1.0"
         yield from super().problems()
+
+
+class SftStage(Stage):
+    """Supervised fine-tuning, in which the model imitates demonstrations. `batch_size` counts those of one step."""
+
+    uses_demonstrations = True
 
 
 class StoredStage(Stage):
@@ -97,11 +105,22 @@ class JobSettings(Table):
         is_plain_grpo = stage.method == GRPO and keys.keys() == GrpoStage.model_fields.keys()
         return self.model_copy(update={**shared, "stage": () if is_plain_grpo else (StoredStage(**keys),)})
 
+    def with_stages(self, stages: Sequence[Stage]) -> "JobSettings":
+        """Return the settings of a job that consists of these stages, in canonical form."""
+        settings = self.for_stage(stages[0])
+        if len(stages) == 1:
+            return settings
+        stored = tuple(StoredStage(**stage.model_dump()) for stage in stages)
+        return settings.model_copy(update={"stage": stored, "steps": sum(stage.steps for stage in stages)})
+
     def most_tokens(self, limits: Limits) -> int:
         """Return the number of tokens that the job would train on if every rollout filled the context."""
         return sum(limits.most_tokens(stage.steps, stage.batch_size) for stage in self.stages)
 
     def applied_to(self, rules: Rules) -> Rules:
-        """Return the evaluation's rules with the changes that this job makes for training."""
+        """Return the evaluation's rules with the changes that this job makes for training.
+
+        Training never restricts a reply to the `choices`, so that the model learns to give one of them by itself.
+        """
         system = rules.system if self.system_prompt is None else self.system_prompt
-        return replace(rules, system=system, max_turns=self.max_turns)
+        return replace(rules, system=system, max_turns=self.max_turns, choices=())

@@ -24,6 +24,8 @@ class InnerTrainer(Plugin):
     """The training methods that the trainer implements, each with the class that describes a stage's keys."""
     max_stages: ClassVar[int] = 1
     """How many stages one job may have. A trainer that allows several must train each of `Training.stages`."""
+    resumes: ClassVar[bool] = False
+    """Whether the trainer continues from `Training.checkpoint`. If not, an interrupted job starts again."""
     honours: ClassVar[Mapping[str, Sequence[str] | None]] = {}
     """A short way to implement `job_options`: names of standard options, each with its values or None for all."""
     ceilings: ClassVar[Mapping[str, float]] = {}

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from trainwright.carried import JOURNAL
+from trainwright.errors import TrainwrightError
+from trainwright.jobs.checkpoints import JobCheckpoints, TrainingHistory
 from trainwright.jobs.recipe import Recipe, plan_of, recipe_of_stage
 from trainwright.jobs.settings import GrpoStage, Stage
 from trainwright.json_lines import JsonLinesReader
 from trainwright.rollout.concurrency import run_blocking
+from trainwright.rollout.demonstrations import Demonstration, Demonstrations
 from trainwright.rollout.environment import Environment, Scored
 from trainwright.rollout.messages import Policy
 from trainwright.sandbox.host import SandboxUnavailable, as_fault
@@ -33,13 +36,14 @@ class TrainingContext:
     """Is given each step's line of metrics.jsonl."""
     off_the_clock: Callable[[], AbstractContextManager[None]]
     methods: Mapping[str, type[Stage]] = field(default_factory=lambda: {GRPO: GrpoStage})
+    checkpoints: JobCheckpoints | None = None
 
 
 class Training:
     """One job that is being trained. This object is the trainer's only way to the agent's code.
 
-    A trainer that works in this process calls `items`, `play` and `report`. A trainer that launches another program
-    calls `carry`, and then `read_journal` and `record` while that program runs.
+    A trainer that works in this process calls `items`, `play` and `report`, or `demonstrations` and `record`. A trainer
+    that launches another program calls `carry`, and then `read_journal` and `record` while that program runs.
     """
 
     def __init__(self, recipe: Recipe, bench: TrainingContext) -> None:
@@ -52,17 +56,26 @@ class Training:
         """An empty folder, which is deleted afterwards."""
         self.logs = bench.logs
         """A folder whose files come back with the result. It does not exist yet."""
-        self.seen: set[str] = set()
+        self.checkpoint = bench.checkpoints.restored if bench.checkpoints else None
+        """The files to resume from, or None for a new training.
+
+        If the first of `stages` has a `first_step` above 0, these are the files that the trainer put into
+        `saving_checkpoint`. Otherwise they are only the weights that the earlier stages ended with.
+        """
+        self._history = bench.checkpoints.history if bench.checkpoints else TrainingHistory()
+        self._stage_index = 0
+        self.seen: set[str] = set(self._history.trained_on)
         """The fingerprints of the items that were trained on."""
-        self.tokens = 0
-        self.tool_errors = 0
+        self.tokens: int = sum(line["tokens"] for line in self._history.metrics)
+        self.tool_errors: int = sum(line["tool_errors"] for line in self._history.metrics)
         self._context = bench
         self._plan = plan_of(recipe)
+        self._demonstrations = Demonstrations(bench.environment, self._plan)
         self._journal = JsonLinesReader(self.scratch / JOURNAL)
         self._dropped_rollouts: list[str] = []
 
     def stages(self) -> list["Training"]:
-        """Return a `Training` for each stage, with that stage's own settings. Train them in order, on one adapter.
+        """Return a `Training` for each unfinished stage, with its own settings. Train them in order, on one adapter.
 
         Each stage counts its steps from 0. A trainer whose `max_stages` is 1 does not need this method.
         """
@@ -73,9 +86,31 @@ class Training:
             on_step = functools.partial(self._record_step_of_stage, index + 1, earlier_steps)
             training = Training(recipe_of_stage(self.recipe, index), replace(self._context, on_step=on_step))
             training.seen = self.seen
+            training._stage_index = index
             trainings.append(training)
             earlier_steps += stage.steps
-        return trainings
+        return trainings[self._history.finished_stages :]
+
+    @property
+    def first_step(self) -> int:
+        """The step at which this stage begins. It is 0 unless the stage resumes from a checkpoint."""
+        return self._history.steps_of(self._stage_index)
+
+    @property
+    def earlier_seconds(self) -> float:
+        """How long the steps of this stage before `first_step` took."""
+        return self._history.seconds - self._history.seconds_before(self._stage_index) if self.first_step else 0.0
+
+    @property
+    def checkpoint_is_due(self) -> bool:
+        """Whether the trainer should now call `saving_checkpoint`."""
+        return self._context.checkpoints is not None and self._context.checkpoints.is_due
+
+    def saving_checkpoint(self) -> AbstractContextManager[Path]:
+        """Yield an empty folder for all that the trainer needs in order to continue after the last recorded step."""
+        if self._context.checkpoints is None:
+            raise TrainwrightError("this training keeps no checkpoints: check checkpoint_is_due first")
+        return self._context.checkpoints.saving(self._stage_index, self.seen)
 
     @property
     def stage(self) -> Stage:
@@ -94,6 +129,12 @@ class Training:
         self.seen.update(map(fingerprint, items))
         return items
 
+    async def demonstrations(self, step: int) -> list[Demonstration]:
+        """Return the examples of a supervised step, which `Transcript.replay` tokenises. Ask in the order of steps."""
+        demonstrations = await self._demonstrations.batch(step)
+        self.seen.update(fingerprint(demonstration.item) for demonstration in demonstrations)
+        return demonstrations
+
     def tasks(self, step: int) -> list[Item]:
         """Return the same as `items`, for synchronous code."""
         return run_blocking(self.items(step))
@@ -111,11 +152,17 @@ class Training:
     def record(
         self, step: int, reward: float, rubric: Mapping[str, float], tokens: int, tool_errors: int, **metrics: float
     ) -> None:
-        """Record a finished step from its mean reward, its mean rubric scores and its totals."""
+        """Record a finished step from its mean reward, its mean rubric scores and its totals.
+
+        A supervised step has no rubric. Its reward is the probability that the model gave to a token of the
+        demonstrations' replies, as a geometric mean: `exp(-loss)`.
+        """
         self.tokens += tokens
         self.tool_errors += tool_errors
         totals = {"tokens": tokens, "tool_errors": tool_errors}
-        self._context.on_step({"step": step + 1, "reward": reward, "rubric": dict(rubric), **totals, **metrics})
+        line = {"step": step + 1, "reward": reward, "rubric": dict(rubric), **totals, **metrics}
+        method = self.settings.stages[0].method
+        self._context.on_step(line if method == GRPO else {**line, "method": method})
 
     def carry(self, package: Path) -> None:
         """Copy the job into a Python package as `Recipe.carry` does, and have it write a journal for `read_journal`."""

@@ -191,7 +191,7 @@ class Episode(Stored):
             "model": self.agent.model,
             "scripted": self.agent.scripted,
             "base_model": self.settings.base_model if self.settings else None,
-            "eval_items": self.task.eval_items,
+            "eval_items": len(self.baselines[0].scores) if self.baselines else self.task.eval_items,
             "train_tokens": trained.tokens if trained else None,
             "overlap": trained.overlap if trained else None,
             "sandbox": trained.sandbox if trained else None,

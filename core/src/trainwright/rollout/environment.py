@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .loop import Rollout, Rules, Solution, roll_out
+from .loop import EARLIER_MESSAGES, Rollout, Rules, Solution, roll_out
 from .messages import Policy
 from .tools import Tool
 
@@ -67,6 +67,8 @@ class Environment(ABC):
     """The names of the rubric's functions, or None if `problems` kept them from being read."""
     has_solve: bool = False
     """Whether `solve` works. Otherwise, every item has an "answer"."""
+    has_demonstrations: bool = False
+    """Whether `demonstrations` works. Otherwise, supervised training uses the items of `make_task`."""
     problems: Sequence[EnvironmentFault] = ()
     """The breaches of the contract that were found while loading. Validation reports them."""
     lines: Mapping[str, int] = {}
@@ -86,6 +88,10 @@ class Environment(ABC):
         """Return the calls and the answer that solve an item."""
         raise EnvironmentFault("solve", "this environment cannot solve its own items")
 
+    def demonstrations(self, seed: int) -> AsyncIterator[dict[str, Any]]:
+        """Yield one pass of items, or of conversations under "messages", in an order that depends only on the seed."""
+        raise EnvironmentFault("demonstrations", "this environment has no demonstrations")
+
     def close(self) -> None:  # noqa: B027 - An environment that holds nothing need not implement this.
         """Free the environment's processes and files."""
 
@@ -96,7 +102,7 @@ async def play(
     """Roll a policy out on an item, and score the rollout. A rubric function without a weight has a weight of 1."""
     state = await environment.start_rollout(item)
     try:
-        rollout = await roll_out(policy, item["prompt"], state.call_tool, rules)
+        rollout = await roll_out(policy, item["prompt"], state.call_tool, rules, item.get(EARLIER_MESSAGES, ()))
     except EnvironmentFault:
         raise
     except BaseException:  # A rollout that is cancelled must not go on using the job's memory.

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from .dialects import ANSWER, DIALECTS, DialectName
-from .messages import Message, Policy, ToolCall, Turn
+from .messages import Chooser, Message, Policy, ToolCall, Turn
 from .tools import Tool, clip_text
 
 MAX_CALLS_A_TURN = 16
+EARLIER_MESSAGES = "earlier_messages"
+"""The key of an item's chat messages before its prompt. If the first is a system message, it replaces the task's."""
 
 Solution = tuple[Sequence[tuple[str, Mapping[str, Any]]], str | None]
 """The calls that solve an item, each as a tool's name and its arguments, and then the answer."""
@@ -56,6 +59,14 @@ class Rules:
     dialect: DialectName
     max_turns: int
     example: Example | None = None
+    plain: bool = False
+    """Whether the model's first reply is its answer. It is then shown no tools, call format or worked example."""
+    choices: tuple[str, ...] = ()
+    """The only answers that are allowed, if there is such a list."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the rules for a hash. `plain` and `choices` are left out if unused, so that stored keys stay valid."""
+        return {name: value for name, value in asdict(self).items() if value or name not in ("plain", "choices")}
 
 
 @dataclass(frozen=True)
@@ -78,23 +89,45 @@ class Rollout:
         }
 
 
-async def roll_out(policy: Policy, prompt: str, call_tool: CallTool, rules: Rules) -> Rollout:
-    """Let a policy use tools until it answers or runs out of turns."""
+def tools_of(rules: Rules) -> tuple[Tool, ...]:
+    """Return the tools that a model may call. In the compact dialect, it also gives its answer through a tool."""
+    return (*rules.tools, ANSWER) if rules.dialect == "compact" and not rules.plain else rules.tools
+
+
+def opening_messages(rules: Rules, earlier: Sequence[Message]) -> tuple[list[Message], list[Message], list[Message]]:
+    """Return the three parts that precede a prompt: the system message, the worked example and the earlier turns."""
+    text, turns = rules.system, list(earlier)
+    if turns and turns[0]["role"] == "system":
+        text = turns.pop(0)["content"]
+    if rules.plain:
+        return [{"role": "system", "content": text}] if text else [], [], turns
+    tools = tools_of(rules)
+    example = _example_messages(rules.example, tools) if rules.dialect == "compact" and rules.example else []
+    return [{"role": "system", "content": DIALECTS[rules.dialect].system(text, tools)}], example, turns
+
+
+async def roll_out(
+    policy: Policy, prompt: str, call_tool: CallTool, rules: Rules, earlier: Sequence[Message] = ()
+) -> Rollout:
+    """Let a policy use tools until it answers or runs out of turns. `earlier` holds the messages before the prompt."""
+    system, example, messages = opening_messages(rules, earlier)
+    messages.append({"role": "user", "content": prompt})
+    if rules.plain:
+        return await _answer_directly(policy, [*system, *messages], rules.choices)
     dialect = DIALECTS[rules.dialect]
     compact = rules.dialect == "compact"
-    tools = (*rules.tools, ANSWER) if compact else rules.tools
-    system: Message = {"role": "system", "content": dialect.system(rules.system, tools)}
-    example = _example_messages(rules.example, tools) if compact and rules.example else []
-    messages: list[Message] = [{"role": "user", "content": prompt}]
+    tools = tools_of(rules)
     calls: list[Call] = []
     turns: list[Turn] = []
 
     def finish(answer: str | None, reason: str) -> Rollout:
+        if answer and rules.choices:
+            answer = _closest_choice(answer, rules.choices)
         # The worked example is left out, so that a rubric sees only what the policy did.
-        return Rollout(answer, reason, (system, *messages), tuple(calls), tuple(turns))
+        return Rollout(answer, reason, (*system, *messages), tuple(calls), tuple(turns))
 
     for number in range(rules.max_turns):
-        turn = await policy.act([system, *example, *messages], dialect.offered(tools))
+        turn = await policy.act([*system, *example, *messages], dialect.offered(tools))
         if turn.stop_reason == "context" and not turn.text:
             return finish(None, "context")
         turn = dialect.read(turn, tools, number)
@@ -114,6 +147,31 @@ async def roll_out(policy: Policy, prompt: str, call_tool: CallTool, rules: Rule
             calls.append(call)
             messages.append(dialect.result(request, call.result))
     return finish(None, "max_turns")
+
+
+async def _answer_directly(policy: Policy, messages: Sequence[Message], choices: Sequence[str]) -> Rollout:
+    if choices and isinstance(policy, Chooser):
+        turn = await policy.choose(messages, choices)
+    else:
+        turn = await policy.act(messages, ())
+    if turn.stop_reason == "context" and not turn.text:
+        return Rollout(None, "context", tuple(messages))
+    text = turn.text.rpartition("</think>")[2].strip()
+    answer, reason = None, "no_answer"
+    if text and choices:
+        answer, reason = _closest_choice(text, choices), "answer"
+    elif turn.stop_reason != "stop":
+        reason = "max_tokens" if turn.stop_reason == "length" else "context"
+    elif text:
+        answer, reason = text, "answer"
+    return Rollout(answer, reason, (*messages, {"role": "assistant", "content": text}), turns=(turn,))
+
+
+def _closest_choice(text: str, choices: Sequence[str]) -> str:
+    """Return the choice that is spelt most like a reply, for a policy that could not be restricted to the choices."""
+    if text in choices:
+        return text
+    return max(choices, key=lambda choice: difflib.SequenceMatcher(None, choice.casefold(), text.casefold()).ratio())
 
 
 async def perform_call(request: ToolCall, index: int, tools: Sequence[Tool], call_tool: CallTool) -> Call:
@@ -153,10 +211,10 @@ def _example_messages(example: Example, tools: Sequence[Tool]) -> list[Message]:
 class Replay:
     """A policy that plays a known solution, with one call in each turn."""
 
-    def __init__(self, solution: Solution, dialect: DialectName) -> None:
+    def __init__(self, solution: Solution, rules: Rules) -> None:
         calls, answer = solution
         turns = [Turn(calls=(ToolCall(name, arguments),)) for name, arguments in calls]
-        if answer is not None and dialect == "compact":
+        if answer is not None and ANSWER in tools_of(rules):
             turns.append(Turn(calls=(ToolCall(ANSWER.name, {"value": answer}),)))
         elif answer is not None:
             turns.append(Turn(answer))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from .tools import Tool
 
@@ -44,3 +44,11 @@ class Policy(Protocol):
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the next reply to the conversation so far."""
+
+
+@runtime_checkable
+class Chooser(Protocol):
+    """A policy that can also restrict its reply to a list of texts. An evaluator's policies may implement this."""
+
+    async def choose(self, messages: Sequence[Message], choices: Sequence[str]) -> Turn:
+        """Return a turn whose text is one of `choices`, by decoding only tokens that lead to one of them."""

@@ -35,6 +35,7 @@ class Plan:
         if example := rules["example"]:
             calls = tuple(Call(**call) for call in example["calls"])
             rules["example"] = Example(example["prompt"], calls, example["answer"])
+        rules["choices"] = tuple(rules.get("choices", ()))
         return cls(**{**data, "rules": Rules(**rules)})
 
     async def item(self, environment: Environment, index: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import signal
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -24,6 +24,7 @@ from .confine import confine, still_accessible
 
 FILE = "environment.py"
 MAX_NESTING = 32
+_ENTRY_POINTS = ("make_task", "solve", "demonstrations")
 
 
 class ContractError(Exception):
@@ -42,6 +43,8 @@ class AgentModule:
         self.module = types.ModuleType("environment")
         self.tasks: dict[int, Any] = {}
         """Each open rollout's own copy of its item, which the tools may change."""
+        self._demonstrations: dict[int, Iterator[Any]] = {}
+        """The passes over `demonstrations` that are under way, by seed."""
         self._run_coroutine = run_coroutine
 
     def _call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -73,7 +76,8 @@ class AgentModule:
             "tools": None if functions is None or None in tools else tools,
             "rubric": attempt(self._rubric),
             "solve": callable(getattr(self.module, "solve", None)),
-            "lines": {name: _first_line(getattr(self.module, name, None)) for name in ("make_task", "solve")},
+            "demonstrations": callable(getattr(self.module, "demonstrations", None)),
+            "lines": {name: _first_line(getattr(self.module, name, None)) for name in _ENTRY_POINTS},
             "problems": problems,
         }
 
@@ -116,6 +120,21 @@ class AgentModule:
         solution = self._call(self.module.solve, task)
         _require_json(solution, "what solve returns", "solve", self.module.solve)
         return solution
+
+    def start_demonstrations(self, seed: int) -> None:
+        function = self.module.demonstrations
+        found = self._call(function, random.Random(seed)) if _accepts(function, 1) else None
+        if not isinstance(found, Iterable) or isinstance(found, str | dict):
+            raise ContractError("demonstrations", "demonstrations must take (rng), and yield dicts", function)
+        self._demonstrations[seed] = iter(found)
+
+    def next_demonstration(self, seed: int) -> list[Any]:
+        """Return a list that holds the next demonstration, or an empty list after the last."""
+        for demonstration in self._demonstrations[seed]:
+            _require_json(demonstration, "a demonstration", "task_malformed", self.module.demonstrations)
+            return [demonstration]
+        del self._demonstrations[seed]
+        return []
 
     def begin(self, rollout: int, task: Any) -> None:
         self.tasks[rollout] = task

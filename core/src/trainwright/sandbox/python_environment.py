@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..rollout.environment import Environment, EnvironmentFault, RolloutState
-from ..rollout.loop import Rollout, Solution, ToolError
+from ..rollout.loop import EARLIER_MESSAGES, Rollout, Solution, ToolError
 from ..rollout.tools import MAX_TOOL_OUTPUT, Parameter, Tool, clip_text
 from .host import Sandbox, as_fault, protocol_violation
 
@@ -37,25 +37,53 @@ class PythonEnvironment(Environment):
             self.tools = None if found["tools"] is None else [_read_tool(tool) for tool in found["tools"]]
             self.rubric = None if found["rubric"] is None else [str(name) for name in found["rubric"]]
             self.has_solve = bool(found["solve"])
+            self.has_demonstrations = bool(found["demonstrations"])
             tool_lines = {tool["name"]: tool["line"] for tool in found["tools"] or []}
             lines = {**found["lines"], **(found["rubric"] or {}), **tool_lines}
             self.lines = {str(name): line for name, line in lines.items() if type(line) is int}
 
     async def make_task(self, seed: int, progress: float) -> dict[str, Any]:
-        item = self._sandbox.ask("make_task", seed=seed, progress=progress)
+        return self._checked_item(self._sandbox.ask("make_task", seed=seed, progress=progress), "make_task")
+
+    async def demonstrations(self, seed: int) -> AsyncIterator[dict[str, Any]]:
+        self._sandbox.ask("start_demonstrations", seed=seed)
+        while True:
+            match self._sandbox.ask("next_demonstration", seed=seed):
+                case []:
+                    return
+                case [{"messages": messages} as conversation] if "prompt" not in conversation:
+                    yield {"messages": self._checked_conversation(messages)}
+                case [item]:
+                    yield self._checked_item(item, "demonstrations")
+                case _:
+                    raise protocol_violation()
+
+    def _checked_conversation(self, messages: Any) -> Any:
+        if not _are_messages(messages) or not _is_encodable(messages):
+            fault = '"messages" must be a list of dicts, each with a "role" and a "content" that is text'
+        elif not any(message["role"] == "user" for message in messages) or messages[-1]["role"] != "assistant":
+            fault = "\"messages\" must have a user's message, and must end with an assistant's"
+        else:
+            return messages
+        raise EnvironmentFault("task_malformed", fault, self.lines.get("demonstrations"))
+
+    def _checked_item(self, item: object, function: str) -> dict[str, Any]:
         if not isinstance(item, dict):
-            fault = f"make_task must return a dict, not {type(item).__name__}"
+            verb = "return" if function == "make_task" else "yield"
+            fault = f"{function} must {verb} a dict, not {type(item).__name__}"
         elif not isinstance(item.get("prompt"), str) or not item["prompt"].strip():
             fault = 'a task needs a "prompt" that is a non-empty string'
         elif "answer" not in item and not self.has_solve:
             fault = 'a task needs an "answer", unless solve(task) is defined'
         elif not self.has_solve and not isinstance(item["answer"], str | int | float):
             fault = 'a task\'s "answer" must be a string or a number, unless solve(task) is defined'
+        elif not _are_messages(item.get(EARLIER_MESSAGES, [])):
+            fault = f'"{EARLIER_MESSAGES}" must be a list of dicts, each with a "role" and a "content" that is text'
         elif not _is_encodable(item):
             fault = "a task holds text that is not valid Unicode"
         else:
             return item
-        raise EnvironmentFault("task_malformed", fault, self.lines.get("make_task"))
+        raise EnvironmentFault("task_malformed", fault, self.lines.get(function))
 
     async def start_rollout(self, item: Mapping[str, Any]) -> RolloutState:
         number = next(self._rollout_numbers)
@@ -117,6 +145,26 @@ def _read_tool(found: Mapping[str, Any]) -> Tool:
 
 def _is_call(value: object) -> bool:
     return isinstance(value, list) and [type(part) for part in value] == [str, dict]
+
+
+def _are_messages(value: object) -> bool:
+    return isinstance(value, list) and all(map(_is_message, value))
+
+
+def _is_message(value: object) -> bool:
+    match value:
+        case {"role": "assistant", "tool_calls": [_, *_] as calls}:
+            return all(map(_is_written_call, calls))
+        case {"role": "system" | "user" | "assistant" | "tool", "content": str(), **others}:
+            return not others.get("tool_calls")
+    return False
+
+
+def _is_written_call(value: object) -> bool:
+    match value:
+        case {"function": {"name": str()}}:
+            return True
+    return False
 
 
 def _is_encodable(value: object) -> bool:

@@ -39,11 +39,14 @@ class BaselineClient:
         requests = [await self._request(task, model) for model in task.models]
         return all(self.jobs.home.baselines.get(request.baseline_key) for request in requests)
 
-    async def _request(self, task: Task, model: Model) -> EvalRequest:
+    async def pinned(self, model: Model) -> Model:
+        """Return the model with the revision at which this home scores it."""
         if self.jobs.provider.simulated:
-            model = model.model_copy(update={"revision": "simulated"})
-        else:
-            model = await pin_revision(self.jobs.home, model)
+            return model.model_copy(update={"revision": "simulated"})
+        return await pin_revision(self.jobs.home, model)
+
+    async def _request(self, task: Task, model: Model) -> EvalRequest:
+        model = await self.pinned(model)
         name = task.model_dump_json() + model.model_dump_json()
         if name not in self._requests:
             self._requests[name] = await self.jobs.eval_request(task, model, self.split)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 
 from trainwright.errors import InfrastructureFault
 from trainwright.jobs.bundle import Bundle, evaluation_bundle
+from trainwright.jobs.checkpoints import checkpoint_from_outputs
 from trainwright.jobs.evaluation import Evaluator
-from trainwright.jobs.folder import ADAPTER
-from trainwright.jobs.recipe import Recipe
+from trainwright.jobs.folder import ADAPTER, CHECKPOINT, TRAINED_ON
+from trainwright.jobs.recipe import Recipe, recipe_of_first_stages
 from trainwright.jobs.requests import EvalRequest, TrainRequest, eval_key
 from trainwright.jobs.result import Progress, Result
 from trainwright.jobs.trainer import InnerTrainer
@@ -62,13 +63,13 @@ class JobClient:
         simulated = self.provider.simulated
         return TrainRequest.of(recipe, self.trainer, simulated=simulated, unsafe_no_sandbox=self.unsafe_no_sandbox)
 
-    async def eval_request(self, task: Task, model: Model, split: Split) -> EvalRequest:
+    async def eval_request(self, task: Task, model: Model, split: Split, max_items: int | None = None) -> EvalRequest:
         family = family_of(task, self.registry)
         name = digest(family.identity(), task.level, task.eval_items, split)
         if name not in self._drawn_items:  # Many episodes need the same items, and drawing them can be slow.
             drawing = draw_in_background(family, task.level, split, task.eval_items, self.eval_seed)
             self._drawn_items[name] = asyncio.ensure_future(drawing)
-        items = await asyncio.shield(self._drawn_items[name])
+        items = (await asyncio.shield(self._drawn_items[name]))[:max_items]
         simulated = self.provider.simulated
         return await EvalRequest.of(family, task, model, split, items, self.evaluator, simulated=simulated)
 
@@ -89,6 +90,8 @@ class JobClient:
         old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
         key = await old_jobs.find(request, then) or request.key
         bundle = self._bundle(then, request.recipe)
+        if self.trainer.resumes and self.home.queue.state(key) not in ("done", "running"):
+            await self._reuse_first_stages(request.recipe, key)
         result = await self._wait(requester, key, bundle, then.baseline_key)
         if not result.fault and await self._needs_lost_weights(key, result, then):
             self.home.queue.forget_result(key, result)
@@ -130,6 +133,22 @@ class JobClient:
             unsafe_no_sandbox=self.unsafe_no_sandbox,
             plugins=tuple(self.registry.extra_modules),
         )
+
+    async def _reuse_first_stages(self, recipe: Recipe, key: str) -> None:
+        """If a shorter job with the same first stages has been trained, make its weights this job's checkpoint."""
+        folder = self.home.checkpoint_folder(key)
+        if (folder / CHECKPOINT).exists():
+            return
+        for count in reversed(range(1, len(recipe.settings.stages))):
+            shorter = self.train_request(recipe_of_first_stages(recipe, count)).key
+            outputs = self.home.job_folder(shorter)
+            if self.home.queue.state(shorter) != "done" or not (outputs / TRAINED_ON).exists():
+                continue
+            result = self.home.queue.status(shorter)
+            weights = result.trained.weights if isinstance(result, Result) and result.trained else None
+            if weights and weights == await asyncio.to_thread(hash_weights, outputs / ADAPTER):
+                checkpoint_from_outputs(outputs, count, folder)
+                return
 
     async def _needs_lost_weights(self, train_key: str, training: Result, evaluation: EvalRequest) -> bool:
         """Return whether an evaluation has yet to run, although the stored weights have been deleted or changed."""

@@ -128,6 +128,8 @@ class Worker:
 
     async def _bundle_to_send(self, claim: Claim) -> Bundle:
         bundle = claim.bundle
+        if bundle.trains and not self._provider.simulated:
+            bundle = bundle.model_copy(update={"checkpoint_folder": self._home.checkpoint_folder(claim.key)})
         if self._only_trains(claim):
             return bundle.model_copy(update={"items": ()})
         if bundle.adapter_of is None or self._provider.simulated:
@@ -172,6 +174,8 @@ class Worker:
             link_transcripts(self._home, claim.key, eval_key(claim.then_evaluate, claim.key, result))
         if not self._queue.finish(claim, result, time.monotonic() - began):
             return
+        if result.trained or (result.fault and result.fault.kind == "job"):
+            shutil.rmtree(self._home.checkpoint_folder(claim.key), ignore_errors=True)
         evaluation_follows = claim.then_evaluate and not result.fault and not result.scores
         if not evaluation_follows:
             self.finished += 1

@@ -41,6 +41,10 @@ class Home:
         """The version of the home's format."""
         return self.database.version
 
+    def checkpoint_folder(self, key: str) -> Path:
+        """Return the folder of an unfinished training's checkpoint. It is removed once the training has ended."""
+        return self.path / "unfinished" / key
+
     def job_folder(self, key: str) -> Path:
         """Return the folder that holds the outputs of the request with this key."""
         return self.path / "jobs" / key

@@ -16,7 +16,7 @@ from trainwright.plugin import Plugin
 from trainwright.rollout.loop import CallTool, Example, Rollout, Rules, Solution, ToolError, perform_call
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.tools import Tool, as_reply
-from trainwright.tasks.task import Limits, Model, Task
+from trainwright.tasks.task import GRPO, Limits, Model, Task
 
 Item = dict[str, Any]
 """One question for the small model: a JSON object with a "prompt", and whatever the tools and the grader need."""
@@ -46,6 +46,14 @@ class Family(Plugin):
     """The grading rule, in words for the agent."""
     held_out: ClassVar[bool] = False
     """Whether the family is reserved for scoring agents, so that no agent may be trained on it."""
+    methods: ClassVar[tuple[str, ...]] = (GRPO,)
+    """The default of a task's `methods`. Those that the configured trainer does not implement are left out."""
+    plain_replies: bool = False
+    """Whether the model's first reply is its answer, with no call format or worked example. It excludes `tools`."""
+    choices: Sequence[str] = ()
+    """If this is not empty, every answer in an evaluation is one of these texts."""
+    has_official_test: bool = False
+    """Whether the user gave the test split as a whole. `split` then returns all of it, whatever the count."""
 
     @abstractmethod
     def item(self, level: str, rng: random.Random) -> Item:
@@ -66,6 +74,14 @@ class Family(Plugin):
     @abstractmethod
     def reference(self, task: Task) -> Mapping[str, str]:
         """Return the files of a job that is known to be good."""
+
+    def read_answer(self, reply: str) -> str | None:
+        """Return the answer that a model's final reply gives, in the form in which a person should be shown it."""
+        return reply
+
+    def train_answers(self) -> Sequence[str] | None:
+        """Return the right answer of each item that jobs are given to train on, or None if items are generated."""
+        return None
 
     def content(self, item: Item) -> object:
         """Return the part of an item that identifies it. No two splits hold items with the same content."""
@@ -129,5 +145,7 @@ async def worked_example(family: Family, item: Item) -> Example:
 
 async def evaluation_rules(family: Family, task: Task, model: Model) -> Rules:
     """Return the rules under which a model is evaluated. Training uses them too, unless the job changes them."""
-    example = await worked_example(family, family.example(task.level))
-    return Rules(family.system_prompt, describe_tools(family), model.dialect, task.limits.max_turns, example)
+    tools, choices = describe_tools(family), tuple(family.choices)
+    plain = family.plain_replies and not tools
+    example = None if plain else await worked_example(family, family.example(task.level))
+    return Rules(family.system_prompt, tools, model.dialect, task.limits.max_turns, example, plain, choices)

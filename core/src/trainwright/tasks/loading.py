@@ -1,5 +1,6 @@
 """Builds a task from `family[:level]`, a task file or a data file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from trainwright.inputs.text import read_table
 from trainwright.registry import Registry
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
-from trainwright.tasks.task import Task
+from trainwright.tasks.task import GRPO, Task
 
 
 class _TaskFile(Table):
@@ -31,17 +32,20 @@ class _TaskFile(Table):
     environment: str | None = None
 
 
-def load_task(spec: str, registry: Registry, base_model: str | None = None) -> Task:
-    """Return the task that `spec` names. With `base_model`, the task allows only that model. Raises ConfigError."""
+def load_task(spec: str, registry: Registry, settings: Settings, options: Mapping[str, Any] | None = None) -> Task:
+    """Return the task that `spec` names, with `options` in place of the same keys of its own. Raises ConfigError."""
     written, folder = _read_spec(spec)
-    if base_model:
-        written = written.model_copy(update={"models": [models.locate(base_model, Path())]})
+    written = written.model_copy(update={"options": {**written.options, **(options or {})}})
+    if settings.base_model:
+        written = written.model_copy(update={"models": [models.locate(settings.base_model, Path())]})
     try:
         family = registry.get("task_family", written.family)
         if written.environment is not None:
             registry.get("environment", written.environment)
     except ConfigError as error:
         raise ConfigError(f"{spec}: {error}") from None
+    if written.methods is None and family.methods != (GRPO,):
+        written = written.model_copy(update={"methods": _usable_methods(family, settings, registry)})
     validate(family.Config, written.options, lambda _: spec, ("options",))
     try:
         completed = _TaskFile(**family.settle(written.model_dump(exclude_none=True), folder))
@@ -59,7 +63,7 @@ def load_outer_tasks(settings: Settings, registry: Registry) -> tuple[tuple[Task
     """Return the tasks that a run trains on, and the held-out tasks that it only scores."""
 
     def load(spec: str) -> Task:
-        return load_task(spec, registry, settings.base_model).shortened(settings.outer.max_job_steps)
+        return load_task(spec, registry, settings).shortened(settings.outer.max_job_steps)
 
     tasks = tuple(map(load, settings.outer.tasks or [settings.task]))
     held_out = tuple(map(load, settings.outer.held_out))
@@ -87,6 +91,14 @@ def _read_spec(spec: str) -> tuple[_TaskFile, Path]:
         return _TaskFile(family=defaults.DATA_FILE_FAMILY, options={"file": spec}), Path()
     name, _, level = spec.partition(":")
     return _TaskFile(family=name, level=level or None), Path()
+
+
+def _usable_methods(family: type[Family], settings: Settings, registry: Registry) -> tuple[str, ...]:
+    """Return the family's default methods, without those that the configured trainer does not implement."""
+    if not registry.has("inner_trainer", settings.inner.type):
+        return family.methods
+    implemented = registry.get("inner_trainer", settings.inner.type).methods
+    return tuple(method for method in family.methods if method in implemented) or family.methods
 
 
 def _with_level_defaults(written: _TaskFile, family: type[Family], folder: Path) -> dict[str, Any]:

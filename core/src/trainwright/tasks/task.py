@@ -11,6 +11,8 @@ from trainwright.inputs.tables import Table
 
 GRPO = "grpo"
 """The training method of a job that names none."""
+SFT = "sft"
+"""Supervised fine-tuning."""
 
 
 class Model(Table):

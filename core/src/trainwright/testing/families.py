@@ -146,7 +146,7 @@ def _replay(family: Family, level: str, item: Item, solution: Solution, dialect:
     """Play a solution's calls and answer through the real tools, and return its score and the rollout."""
     item = copy.deepcopy(item)
     rules = Rules(family.system_prompt, describe_tools(family), dialect, family.levels[level].limits.max_turns)
-    rollout = asyncio.run(roll_out(Replay(solution, dialect), item["prompt"], tool_caller(family, item), rules))
+    rollout = asyncio.run(roll_out(Replay(solution, rules), item["prompt"], tool_caller(family, item), rules))
     return family.grade(item, rollout), rollout
 
 

@@ -134,6 +134,10 @@ class LocalProvider(Provider):
         locks = [*slot_locks.values(), job_lock]
         with job_lock:
             job.prepare(bundle)
+            if bundle.checkpoint_folder:  # The checkpoint must outlive this folder, which is deleted on cancellation.
+                bundle.checkpoint_folder.mkdir(parents=True, exist_ok=True)
+                job.checkpoints.unlink(missing_ok=True)
+                job.checkpoints.symlink_to(bundle.checkpoint_folder.absolute())
             with job.log.open("ab") as log:
                 runner = self._runners_by_slots.get(slots)
                 if runner is None or not runner.send_job(job.path, log, locks):

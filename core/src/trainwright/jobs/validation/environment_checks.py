@@ -9,13 +9,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trainwright.jobs.problem import Problem
-from trainwright.jobs.settings import JobSettings
+from trainwright.jobs.settings import JobSettings, Stage
 from trainwright.jobs.validation.family_samples import FamilySamples
+from trainwright.rollout.demonstrations import Demonstration, Demonstrations
 from trainwright.rollout.dialects import DIALECTS
 from trainwright.rollout.digest import digest
 from trainwright.rollout.environment import Environment, EnvironmentFault, Scored, play
-from trainwright.rollout.loop import Call, Replay, Rules, Solution, ToolError
+from trainwright.rollout.loop import EARLIER_MESSAGES, Call, Replay, Rules, Solution, ToolError
 from trainwright.rollout.messages import ToolCall
+from trainwright.rollout.plan import Plan
 from trainwright.rollout.tools import Tool
 from trainwright.tasks.family import Item
 from trainwright.tasks.task import Limits
@@ -26,6 +28,7 @@ TOTAL_SECONDS = 20.0
 _SEEDS_CHECKED_CLOSELY = range(0, ITEMS, 7)
 _TOKEN = re.compile(r"[A-Za-z]{1,4}|\n|\s{2,8}|\S")
 _TOKENS_A_MESSAGE = 6
+_USE_RNG = "use only rng, not the random module, the clock or a counter"
 _NATIVE_TOOL_PREAMBLE_TOKENS = 100
 
 
@@ -59,28 +62,55 @@ class EnvironmentChecks:
             if fault.fatal:
                 raise
 
-    async def run(self, environment: Environment, second: Environment, rubric_stages: Sequence[JobSettings]) -> None:
-        """Check an environment. `second` is another instance of it, and `rubric_stages` are the stages that score."""
+    async def run(self, environment: Environment, second: Environment, stages: Sequence[Stage]) -> None:
+        """Check what these stages need of an environment. `second` is another instance of the environment."""
         self._lines = dict(environment.lines)
+        rubric_stages = [self._settings.for_stage(stage) for stage in stages if stage.uses_rubric]
+        only_demonstrations = all(stage.uses_demonstrations and not stage.uses_rubric for stage in stages)
+        is_needed = {"rubric": bool(rubric_stages)}
+        is_needed["make_task"] = not (only_demonstrations and environment.has_demonstrations)
         for fault in environment.problems:
-            if rubric_stages or fault.code != "rubric":
+            if is_needed.get(fault.code, True):
                 self._report(fault.code, str(fault), fault.line)
         tools_match = environment.tools is not None and self._check_tool_signatures(environment.tools)
-        if any(fault.code == "make_task" for fault in environment.problems):
-            return
-        items = await self._make_items(environment)
-        if not items:
-            return
-        await self._check_reproducible(items, second)
-        self._check_variety(items)
-        self._check_length(items)
+
+        items = await self._check_items(environment, second) if is_needed["make_task"] else []
         if not tools_match:
+            return
+        if any(stage.uses_demonstrations for stage in stages) and (items or environment.has_demonstrations):
+            await self._check_demonstrations(environment, second)
+        if not items:
             return
         for call in self._samples.stateless_calls:
             await self._check_tool_call(environment, items[0], call)
         if environment.rubric:
             for stage in rubric_stages:
                 await self._check_rubric(environment, [items[seed] for seed in _SEEDS_CHECKED_CLOSELY], stage)
+
+    async def _check_items(self, environment: Environment, second: Environment) -> list[Item]:
+        """Check `make_task`, and return the items that it made, or no items if it failed."""
+        if any(fault.code == "make_task" for fault in environment.problems):
+            return []
+        items = await self._make_items(environment)
+        if items:
+            await self._check_reproducible(items, second)
+            self._check_variety(items, "make_task")
+            self._check_length(items)
+        return items
+
+    async def _check_demonstrations(self, environment: Environment, second: Environment) -> None:
+        plan = Plan(self._rules, weights={}, seed=0, steps=1, groups=ITEMS)
+        source = "demonstrations" if environment.has_demonstrations else "make_task"
+        with self.reporting_faults("demonstrations", "a demonstration could not be made"):
+            demonstrations = await Demonstrations(environment, plan).batch(0)
+            if environment.has_demonstrations:
+                self._check_variety([demonstration.item for demonstration in demonstrations], source)
+                if await Demonstrations(second, plan).batch(0) != demonstrations:
+                    self._report("not_reproducible", f"demonstrations differed for one seed: {_USE_RNG}", source)
+            needed = max(map(_estimate_demonstration_tokens, demonstrations))
+            if needed > self._limits.context_tokens:
+                message = f"a demonstration takes about {needed} tokens, and the context is "
+                self._report("task_too_long", f"{message}{self._limits.context_tokens}: shorten it", source)
 
     def _check_tool_signatures(self, found: Sequence[Tool]) -> bool:
         problems_before = len(self.problems)
@@ -115,16 +145,17 @@ class EnvironmentChecks:
         # Another process and another order reveal items that depend on anything but their seed.
         for seed in reversed(_SEEDS_CHECKED_CLOSELY):
             if await self._make_item(second, seed) not in (None, items[seed]):
-                advice = "use only rng, not the random module, the clock or a counter"
-                self._report("not_reproducible", f"make_task gave different tasks for one seed: {advice}", "make_task")
+                message = f"make_task gave different tasks for one seed: {_USE_RNG}"
+                self._report("not_reproducible", message, "make_task")
 
-    def _check_variety(self, items: Sequence[Item]) -> None:
+    def _check_variety(self, items: Sequence[Item], source: str) -> None:
         # The model cannot see a field that no tool reads, so such a field adds no variety.
-        visible = items if self._samples.tools_read_the_item else [item["prompt"] for item in items]
+        shown = [(item["prompt"], item.get(EARLIER_MESSAGES)) for item in items]
+        visible = items if self._samples.tools_read_the_item else shown
         distinct = len(set(map(digest, visible)))
         if distinct < FEWEST_DISTINCT_ITEMS:
             message = f"only {distinct} of {ITEMS} tasks differ, and {FEWEST_DISTINCT_ITEMS} must"
-            self._report("tasks_alike", f"{message}: vary the prompt with rng", "make_task")
+            self._report("tasks_alike", f"{message}: vary the prompt with rng", source)
 
     def _check_length(self, items: Sequence[Item]) -> None:
         longest_reply = max(self._settings.for_stage(stage).max_tokens for stage in self._settings.stages)
@@ -157,7 +188,7 @@ class EnvironmentChecks:
         async def replay(item: Item, solution: Solution, description: str) -> list[Scored]:
             rules = replace(self._rules, max_turns=len(solution[0]) + 1)
             with self.reporting_faults("rubric_raises", f"the rubric failed on a rollout with {description}"):
-                return [await play(environment, item, Replay(solution, rules.dialect), rules, stage.rubric)]
+                return [await play(environment, item, Replay(solution, rules), rules, stage.rubric)]
             return []
 
         for item in items:
@@ -213,6 +244,8 @@ class EnvironmentChecks:
 
 def _estimate_prompt_tokens(rules: Rules, prompt: str) -> int:
     """Estimate the length of a rollout's first prompt without a tokenizer. The estimate is high for English."""
+    if rules.plain:
+        return _estimate_tokens([rules.system, prompt])
     texts = [DIALECTS[rules.dialect].system(rules.system, rules.tools), prompt]
     if rules.dialect == "native":
         preamble = " ".join(["word"] * _NATIVE_TOOL_PREAMBLE_TOKENS)
@@ -221,4 +254,13 @@ def _estimate_prompt_tokens(rules: Rules, prompt: str) -> int:
         texts += [rules.example.prompt, rules.example.answer]
         for call in rules.example.calls:
             texts += [json.dumps(call.arguments), call.result]
+    return _estimate_tokens(texts)
+
+
+def _estimate_demonstration_tokens(demonstration: Demonstration) -> int:
+    last = demonstration.exchanges[-1]
+    return _estimate_tokens([*(message.get("content") or "" for message in last.messages), last.reply])
+
+
+def _estimate_tokens(texts: Sequence[str]) -> int:
     return sum(len(_TOKEN.findall(text)) + _TOKENS_A_MESSAGE for text in texts)

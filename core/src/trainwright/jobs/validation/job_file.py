@@ -11,7 +11,7 @@ from trainwright.jobs.job import JOB_FILE
 from trainwright.jobs.options import why_inapplicable
 from trainwright.jobs.problem import Problem
 from trainwright.jobs.released_options import released_options
-from trainwright.jobs.settings import JobSettings, Stage, StoredStage
+from trainwright.jobs.settings import JobSettings, Stage
 from trainwright.jobs.trainer import InnerTrainer, limits_under
 from trainwright.jobs.validation.toml_lines import line_of
 from trainwright.tasks.task import GRPO, Task
@@ -171,11 +171,7 @@ class JobFile:
 
     def _combine_stages(self, stages: list[Stage]) -> None:
         """Give `self.settings` its stages in canonical form, and check their totals."""
-        self.settings = self.settings.for_stage(stages[0])
-        if len(stages) > 1:
-            stored = tuple(StoredStage(**stage.model_dump()) for stage in stages)
-            total_steps = sum(stage.steps for stage in stages)
-            self.settings = self.settings.model_copy(update={"stage": stored, "steps": total_steps})
+        self.settings = self.settings.with_stages(stages)
         limits, budget = self._task.limits, self._task.token_budget
         key = "steps" if "" in self.stages else "stage"
         if self.settings.steps > limits.max_steps:

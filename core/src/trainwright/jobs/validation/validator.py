@@ -11,7 +11,7 @@ from trainwright.inputs.text import normalize_line_ends
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.job import JOB_FILE, Job
 from trainwright.jobs.problem import Problem, Verdict
-from trainwright.jobs.settings import JobSettings
+from trainwright.jobs.settings import GrpoStage, JobSettings
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.jobs.validation.environment_checks import EnvironmentChecks
 from trainwright.jobs.validation.family_samples import sample_family
@@ -94,11 +94,8 @@ async def validate_files(
 async def _run_environment(
     job: Job, job_file: JobFile, environment_type: EnvironmentType, checks: EnvironmentChecks, unsafe_no_sandbox: bool
 ) -> list[Problem]:
-    rubric_stages = {
-        prefix: job.settings.for_stage(stage) for prefix, stage in job_file.stages.items() if stage.uses_rubric
-    }
-    if not job_file.stages:  # job.toml is unreadable, so the environment is checked under the default settings.
-        rubric_stages = {"": job.settings}
+    # If job.toml is unreadable, the environment is checked under the default settings.
+    stages = job_file.stages or {"": GrpoStage(**job.settings.stages[0].model_dump())}
     environments: list[Environment] = []
     with contextlib.suppress(EnvironmentFault), contextlib.ExitStack() as stack:
         with checks.reporting_faults("import", "importing it failed"):
@@ -106,11 +103,12 @@ async def _run_environment(
                 environment = environment_type.open(job.files, unsafe_no_sandbox=unsafe_no_sandbox)
                 environments.append(stack.enter_context(contextlib.closing(environment)))
         if len(environments) == 2:
-            await checks.run(environments[0], environments[1], list(rubric_stages.values()))
+            await checks.run(environments[0], environments[1], list(stages.values()))
     problems = checks.problems
     rubric = environments[0].rubric if environments else None
-    for prefix, settings in rubric_stages.items():
-        problems += _mismatches(job_file, prefix, settings, rubric, checks.turns_needed)
+    for prefix, stage in stages.items():
+        if stage.uses_rubric:
+            problems += _mismatches(job_file, prefix, job.settings.for_stage(stage), rubric, checks.turns_needed)
     return problems
 
 
