@@ -1,6 +1,6 @@
 """The GRPO update, which trains both the small model on its rollouts and the agent on its episodes.
 
-The supervised update that the agent's imitation phase uses is also here, because it differs only in its loss.
+The supervised update is also here, because it differs only in its loss.
 """
 
 import statistics
@@ -31,6 +31,8 @@ class Sample:
     """The indices in `tokens` of the tokens that the policy sampled. Only these tokens carry loss."""
     logprobs: list[float] = field(default_factory=list)
     """The log-probability that each sampled token had when it was sampled."""
+    reference_logprobs: list[float] = field(default_factory=list)
+    """The log-probability of each sampled token under the reference model of a KL penalty."""
 
 
 _SampleLoss = Callable[[Sample, torch.Tensor], torch.Tensor]
@@ -98,6 +100,14 @@ def compute_logprobs(
     return list(target_logprobs.split([len(sample.sampled_positions) for sample in samples]))
 
 
+@torch.no_grad()
+def add_reference_logprobs(learner: Learner, samples: Sequence[Sample], temperature: float) -> None:
+    """Set each sample's `reference_logprobs` from the learner's current weights."""
+    for batch in _micro_batches(samples, learner.max_training_nodes):
+        for sample, logprobs in zip(batch, compute_logprobs(learner, batch, temperature), strict=True):
+            sample.reference_logprobs = logprobs.tolist()
+
+
 def grpo_step(
     learner: Learner,
     optimizer: torch.optim.Optimizer,
@@ -105,19 +115,23 @@ def grpo_step(
     temperature: float,
     max_grad_norm: float,
     sampler: Sampler | None = None,
+    kl_penalty: float = 0.0,
 ) -> dict[str, float]:
     """Make one update with PPO's clipped importance-sampling loss, and return its metrics.
 
     Samples with zero advantage are left out. If no sample remains, neither the weights nor the optimizer change.
     `temperature` must be the sampling temperature, and `sampler` is as for `compute_logprobs`.
 
+    With a `kl_penalty`, every sample is trained on and needs its `reference_logprobs`. The metrics then include `kl`.
+
     The metrics are `loss`, `grad_norm`, `samples_trained` and `logprob_gap`. The gap is the largest difference between
     a token's log-probability in sampling and in training, which should be only rounding error.
 
     Raises DivergenceError if the loss or the gradient is not finite.
     """
-    trained_samples = [sample for sample in samples if abs(sample.advantage) > _MIN_ADVANTAGE]
+    trained_samples = [sample for sample in samples if kl_penalty or abs(sample.advantage) > _MIN_ADVANTAGE]
     logprob_gaps = [0.0]
+    token_divergences: list[float] = []
 
     def clipped_loss(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
         log_ratio = logprobs - logprobs.new_tensor(sample.logprobs)
@@ -125,13 +139,24 @@ def grpo_step(
         ratio = log_ratio.exp()
         unclipped = ratio * sample.advantage
         clipped = ratio.clamp(1 - CLIP_EPSILON, 1 + CLIP_EPSILON) * sample.advantage
-        return -torch.minimum(unclipped, clipped).sum()
+        losses = -torch.minimum(unclipped, clipped)
+        if kl_penalty:
+            # This estimate of the KL divergence is unbiased and never negative. It is the one in the GRPO paper.
+            log_reference_ratio = logprobs.new_tensor(sample.reference_logprobs) - logprobs
+            divergences = log_reference_ratio.exp() - log_reference_ratio - 1
+            token_divergences.extend(divergences.tolist())
+            losses = losses + kl_penalty * divergences
+        return losses.sum()
 
     metrics = _update(learner, optimizer, trained_samples, clipped_loss, temperature, max_grad_norm, sampler)
+    if token_divergences:
+        metrics["kl"] = statistics.fmean(token_divergences)
     return {**metrics, "samples_trained": len(trained_samples), "logprob_gap": max(logprob_gaps)}
 
 
-def supervised_step(learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample]) -> dict[str, float]:
+def supervised_step(
+    learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample], max_grad_norm: float = 1.0
+) -> dict[str, float]:
     """Make one update with the cross-entropy loss on the sampled tokens, and return `loss` and `grad_norm`.
 
     Raises DivergenceError if the loss or the gradient is not finite.
@@ -140,7 +165,7 @@ def supervised_step(learner: Learner, optimizer: torch.optim.Optimizer, samples:
     def cross_entropy(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
         return -logprobs.sum()
 
-    return _update(learner, optimizer, samples, cross_entropy, temperature=1.0, max_grad_norm=1.0)
+    return _update(learner, optimizer, samples, cross_entropy, temperature=1.0, max_grad_norm=max_grad_norm)
 
 
 def _update(

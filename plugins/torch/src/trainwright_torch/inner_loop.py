@@ -1,31 +1,35 @@
-"""The inner loop: trains the small model with multi-turn GRPO and LoRA on a job's environment."""
+"""The inner loop: trains one LoRA adapter for the small model through the stages of a job."""
 
-import asyncio
+import time
 from pathlib import Path
 
 import torch
 
-from trainwright import JobFault, Training, derive_seed
-from trainwright_torch.grpo import grpo_step, samples_from_group
+from trainwright import JobFault, Training
+from trainwright_torch.collapse import describe_collapse
+from trainwright_torch.inner_steps import Steps
 from trainwright_torch.learner import Learner
-from trainwright_torch.optimizer import learning_rate_at, make_optimizer
-from trainwright_torch.policy import SampledPolicy
+from trainwright_torch.optimizer import learning_rate_at, make_optimizer, schedule_options
 from trainwright_torch.sampler import CompletionRequest, DivergenceError, Sampler
+from trainwright_torch.stages import StoppableStage, TorchGrpoStage
+
+_STATE_FILE = "stage.pt"
 
 
 async def train(learner: Learner, training: Training, adapter_folder: Path) -> None:
-    """Train a new adapter for the job, and save it in `adapter_folder`.
+    """Train an adapter for the job, or continue from its checkpoint, and save it in `adapter_folder`.
 
-    Raises JobFault if training diverges or runs out of memory, because the job's settings cause both.
+    Raises JobFault if training diverges, collapses or runs out of memory, because the job's settings cause these.
     """
     options = training.recipe.options
     try:
-        learner.add_adapter(options["trainer.model.lora.rank"], options["trainer.model.lora.alpha"], training.seed)
+        if training.checkpoint:
+            learner.load_adapter(training.checkpoint, trainable=True)
+        else:
+            rank, alpha = options["trainer.model.lora.rank"], options["trainer.model.lora.alpha"]
+            learner.add_adapter(rank, alpha, training.seed, options.get("trainer.model.lora.target_modules"))
         for stage in training.stages():
-            # A stage continues from the adapter, but starts its own optimizer and learning-rate schedule.
-            optimizer = make_optimizer(learner.trainable_parameters(), stage.recipe.options)
-            for step in range(stage.settings.steps):
-                await _train_step(learner, optimizer, stage, step)
+            await _StageLoop(learner, stage).run()
     except DivergenceError as error:
         raise JobFault(f"training diverged: {error}. Lower the job's learning_rate") from error
     except RuntimeError as error:
@@ -38,43 +42,68 @@ async def train(learner: Learner, training: Training, adapter_folder: Path) -> N
     learner.save_adapter(adapter_folder)
 
 
-async def _train_step(learner: Learner, optimizer: torch.optim.Optimizer, training: Training, step: int) -> None:
-    """Sample a group of rollouts for each of the step's items, update the adapter, and report the step."""
-    settings = training.settings
-    options = training.recipe.options
-    sampler = Sampler(learner, for_training=True)
-    playing_groups = []
-    for group_index, item in enumerate(await training.items(step)):
-        seeds = [derive_seed(training.seed, "rollout", step, group_index, i) for i in range(settings.group_size)]
-        playing = [training.play(item, _rollout_policy(sampler, training, seed)) for seed in seeds]
-        playing_groups.append(asyncio.gather(*playing))
-    groups = await asyncio.gather(*playing_groups)
+class _StageLoop:
+    """Trains one stage. It continues from the learner's adapter, but has its own optimizer and schedule."""
 
-    samples = []
-    for group in groups:
-        samples += samples_from_group([(scored.rollout.turns, scored.reward) for scored in group])
+    def __init__(self, learner: Learner, training: Training) -> None:
+        stage = training.stage
+        assert isinstance(stage, StoppableStage)
+        self._stage = stage
+        self._learner = learner
+        self._training = training
+        self._optimizer = make_optimizer(learner.trainable_parameters(), training.recipe.options)
+        self._steps = Steps(learner, self._optimizer, training)
+        self._rewards: list[float] = []
+        self._reference: list[torch.Tensor] = []
+        """The trainable parameters at the start of the stage, if a KL penalty needs them."""
+        if training.checkpoint and training.first_step:
+            self._restore(training.checkpoint)
+        elif isinstance(stage, TorchGrpoStage) and stage.kl_penalty:
+            self._reference = [parameter.detach().clone() for parameter in learner.trainable_parameters()]
 
-    learning_rate = learning_rate_at(step, settings.steps, options)
-    for parameter_group in optimizer.param_groups:
-        parameter_group["lr"] = learning_rate
-    metrics = grpo_step(learner, optimizer, samples, settings.temperature, options["trainer.optim.max_norm"], sampler)
+    async def run(self) -> None:
+        stage, training = self._stage, self._training
+        options = schedule_options(training)
+        began = time.monotonic() - training.earlier_seconds
+        for step in range(training.first_step, stage.steps):
+            # On a machine that is too slow for `max_seconds`, the clock and not the step drives the schedule.
+            share_of_time = (time.monotonic() - began) / stage.max_seconds if stage.max_seconds else 0.0
+            if share_of_time >= 1 and step > 0:
+                print(f"the stage's {stage.max_seconds:g} s are used up after {step} of its steps", flush=True)
+                break
+            position = max(step, min(int(share_of_time * stage.steps), stage.steps - 1))
+            await self._take_step(step, learning_rate_at(position, stage.steps, options))
+            if stage.stop_on_collapse and (collapse := describe_collapse(self._rewards)):
+                raise JobFault(f"training collapsed at step {step + 1}: {collapse}. Lower the job's learning_rate")
+            if training.checkpoint_is_due:
+                self._save_checkpoint()
+        self._check_last_update()
 
-    if step == settings.steps - 1 and samples:
-        # No rollout follows the last update, so sample one token to see whether that update broke the model.
-        # Otherwise the evaluator would find the NaNs, and the failure would not count as the job's fault.
-        request = CompletionRequest(samples[0].tokens, max_tokens=1, temperature=0.0, stop_tokens=frozenset())
-        Sampler(learner).sample([request])
+    async def _take_step(self, step: int, learning_rate: float) -> None:
+        for parameter_group in self._optimizer.param_groups:
+            parameter_group["lr"] = learning_rate
+        if isinstance(self._stage, TorchGrpoStage):
+            reward = await self._steps.grpo(step, learning_rate, self._stage.kl_penalty, self._reference)
+        else:
+            reward = await self._steps.sft(step, learning_rate)
+        self._rewards.append(reward)
 
-    rollouts = [scored for group in groups for scored in group]
-    token_count = sum(len(sample.tokens) for sample in samples)
-    training.report(step, rollouts, token_count, learning_rate=learning_rate, **metrics)
+    def _check_last_update(self) -> None:
+        """Sample one token, to see whether the last update broke the model.
 
+        Otherwise the evaluator would find the NaNs, and the failure would not count as the job's fault.
+        """
+        if tokens := self._steps.latest_tokens:
+            request = CompletionRequest(tokens, max_tokens=1, temperature=0.0, stop_tokens=frozenset())
+            Sampler(self._learner).sample([request])
 
-def _rollout_policy(sampler: Sampler, training: Training, seed: int) -> SampledPolicy:
-    return SampledPolicy(
-        sampler,
-        temperature=training.settings.temperature,
-        max_tokens=training.settings.max_tokens,
-        context_tokens=training.limits.context_tokens,
-        seed=seed,
-    )
+    def _save_checkpoint(self) -> None:
+        with self._training.saving_checkpoint() as folder:
+            self._learner.save_adapter(folder)
+            state = {"optimizer": self._optimizer.state_dict(), "rewards": self._rewards, "reference": self._reference}
+            torch.save(state, folder / _STATE_FILE)
+
+    def _restore(self, folder: Path) -> None:
+        state = torch.load(folder / _STATE_FILE, map_location="cpu", weights_only=True)
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._rewards, self._reference = state["rewards"], state["reference"]

@@ -8,15 +8,18 @@ from trainwright import InnerTrainer, Limits, Model, Option, Training
 from trainwright_torch.config import Runtime
 from trainwright_torch.options import job_options
 from trainwright_torch.preflight import check_installation
+from trainwright_torch.stages import TorchGrpoStage, TorchSftStage
 
 
 class TorchTrainer(InnerTrainer):
-    """Trains a LoRA adapter for the small model with GRPO, in the runner's own process and on one device."""
+    """Trains a LoRA adapter for the small model with SFT and GRPO, in the runner's own process, on one device."""
 
     name = "torch"
     Config = Runtime
     stays_warm = True
+    methods = {"sft": TorchSftStage, "grpo": TorchGrpoStage}
     max_stages = 8
+    resumes = True
 
     def job_options(self, limits: Limits) -> Mapping[str, Option]:
         return job_options(limits)

@@ -1,5 +1,6 @@
 """The model that is sampled and trained: a frozen Hugging Face model with an optional LoRA adapter."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import peft
 import torch
 import transformers
 
-from trainwright import InfrastructureFault, Model, Transcript, download_model
+from trainwright import InfrastructureFault, JobFault, Model, Transcript, download_model
 from trainwright_torch.attention import TREE_ATTENTION, FrozenOutputLookup, TreeBatch, additive_mask
 from trainwright_torch.config import Runtime
 from trainwright_torch.devices import pick_device, pick_dtype, processor_name
@@ -76,11 +77,18 @@ class Learner:
         """Return an empty transcript that uses this model's tokenizer and stop tokens."""
         return Transcript(self.tokenizer, self.network.generation_config.eos_token_id)
 
-    def add_adapter(self, rank: int, alpha: float, seed: int) -> None:
-        """Add a new, trainable LoRA adapter to all the linear layers. This seeds torch's global generator."""
+    def add_adapter(self, rank: int, alpha: float, seed: int, modules: Sequence[str] | None = None) -> None:
+        """Add a new, trainable LoRA adapter to the named linear layers, or to all. This seeds torch's generator.
+
+        Raises JobFault if the model has no layer with one of the names.
+        """
+        present = {name.rpartition(".")[2] for name, _ in self.network.named_modules()}
+        if missing := sorted(set(modules or ()) - present):
+            raise JobFault(f"{self.source.name} has no layer named {missing[0]}: remove it from target_modules")
         torch.manual_seed(seed)
         lora_alpha: Any = alpha  # PEFT annotates alpha as an int, but only divides it by the rank.
-        config = peft.LoraConfig(r=rank, lora_alpha=lora_alpha, target_modules="all-linear", task_type="CAUSAL_LM")
+        targets = list(modules) if modules else "all-linear"
+        config = peft.LoraConfig(r=rank, lora_alpha=lora_alpha, target_modules=targets, task_type="CAUSAL_LM")
         self._set_adapter(peft.get_peft_model(self.network, config).eval())
 
     def load_adapter(self, folder: Path, *, trainable: bool) -> None:
@@ -112,6 +120,7 @@ class Learner:
         config.base_model_name_or_path = self.source.name
         is_local_folder = Path(self.source.name).is_absolute()
         config.revision = None if is_local_folder else self.source.revision
+        config.target_modules = sorted(config.target_modules)  # PEFT holds a set, whose order would change the hash.
         self.adapter.save_pretrained(folder, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's model card is only an empty template.
 

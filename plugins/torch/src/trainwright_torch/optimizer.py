@@ -9,6 +9,10 @@ from typing import Any
 
 import torch
 
+from trainwright import SftStage, Training
+
+_SFT_WARMUP_SHARE = 0.03
+
 
 def make_optimizer(parameters: list[torch.nn.Parameter], options: Mapping[str, Any]) -> torch.optim.Optimizer:
     """Return the SGD or AdamW optimizer that the `trainer.optim.*` options describe."""
@@ -26,6 +30,17 @@ def make_optimizer(parameters: list[torch.nn.Parameter], options: Mapping[str, A
         )
     betas = (option("betas1"), option("betas2"))
     return torch.optim.AdamW(parameters, lr=learning_rate, weight_decay=weight_decay, betas=betas, foreach=True)
+
+
+def schedule_options(training: Training) -> Mapping[str, Any]:
+    """Return a stage's options. Unless the job chooses a scheduler, an sft stage warms up and then decays linearly."""
+    options = training.recipe.options
+    if not isinstance(training.stage, SftStage) or "trainer.scheduler.type" in training.settings.prime_rl:
+        return options
+    steps = training.settings.steps
+    warmup_steps = int(_SFT_WARMUP_SHARE * steps)
+    schedule = {"type": "linear", "warmup_steps": warmup_steps, "decay_steps": steps - warmup_steps}
+    return options | {f"trainer.scheduler.{key}": value for key, value in schedule.items()}
 
 
 def learning_rate_at(step: int, total_steps: int, options: Mapping[str, Any]) -> float:

@@ -5,6 +5,8 @@ They have the same paths and defaults as the prime-rl trainer's options, so that
 
 from trainwright import Limits, Option
 
+_LORA_MODULES = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+
 
 def job_options(limits: Limits) -> dict[str, Option]:
     """Return the options by dotted path, with the bounds that a task's limits put on them."""
@@ -27,6 +29,7 @@ def job_options(limits: Limits) -> dict[str, Option]:
     lora = {
         "rank": Option(min(8, limits.max_lora_rank), low=1, high=limits.max_lora_rank, whole=True),
         "alpha": Option(32.0, low=1, high=1024),
+        "target_modules": Option(choices=_LORA_MODULES, several=True, hint="by default, every linear layer"),
     }
     sampling = {
         "temperature": Option(high=limits.max_temperature, same_as="temperature"),

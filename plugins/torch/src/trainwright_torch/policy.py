@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 
 from trainwright import Message, Tool, Turn
+from trainwright_torch.choices import TokenChoices
 from trainwright_torch.sampler import CompletionRequest, Sampler
 
 
@@ -25,17 +26,25 @@ class SampledPolicy:
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Sample the next reply. If the context is full, return an empty turn whose stop reason is "context"."""
-        prompt = self.transcript.prompt(messages, tools)
+        return await self._reply(self.transcript.prompt(messages, tools), self._max_tokens, None)
+
+    async def choose(self, messages: Sequence[Message], choices: Sequence[str]) -> Turn:
+        """Sample a reply in which every token leads to one of the choices."""
+        tokens = self._sampler.token_choices(choices)
+        return await self._reply(self.transcript.prompt(messages, ()), tokens.longest, tokens)
+
+    async def _reply(self, prompt: Sequence[int], max_tokens: int, choices: TokenChoices | None) -> Turn:
         tokens_left = self._context_tokens - len(prompt)
         if tokens_left < 1:
             return Turn(stop_reason="context")
         request = CompletionRequest(
             prompt,
-            max_tokens=min(self._max_tokens, tokens_left),
+            max_tokens=min(max_tokens, tokens_left),
             temperature=self._temperature,
             stop_tokens=self.transcript.stop,
             rng=self._rng,
+            choices=choices,
         )
         await self._sampler.complete(request)
-        limited_by_context = tokens_left < self._max_tokens
+        limited_by_context = tokens_left < max_tokens
         return self.transcript.record(prompt, request.tokens, request.logprobs, full=limited_by_context)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 
 from trainwright_torch.attention import FrozenOutputLookup
+from trainwright_torch.choices import TokenChoices
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
@@ -30,6 +31,8 @@ class CompletionRequest:
     stop_tokens: frozenset[int]
     rng: random.Random = field(default_factory=random.Random)
     """Each request has its own generator, so its tokens do not depend on the other requests in its batch."""
+    choices: TokenChoices | None = None
+    """If this is set, the completion is one of these token sequences."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
 
@@ -67,6 +70,15 @@ class Sampler:
         self._waiting: list[tuple[CompletionRequest, asyncio.Future[None]]] = []
         self._batch_loop: asyncio.Task[None] | None = None
         self._cancelled = threading.Event()
+        self._token_choices: dict[tuple[str, ...], TokenChoices] = {}
+
+    def token_choices(self, texts: Sequence[str]) -> TokenChoices:
+        """Return the tokens of these replies. Every item of a task has the same list, so it is tokenised only once."""
+        key = tuple(texts)
+        if key not in self._token_choices:
+            transcript = self.learner.new_transcript()
+            self._token_choices[key] = TokenChoices([*transcript.encode(text), transcript.end] for text in texts)
+        return self._token_choices[key]
 
     async def complete(self, request: CompletionRequest) -> None:
         """Fill in the request, in one batch with all the other requests that are waiting.
@@ -144,13 +156,19 @@ class Sampler:
             self._cached_nodes = stop
 
     def _sample_next_tokens(self, active: Sequence[_ActiveRequest]) -> None:
-        """Append one token to each request. Requests with the same node and temperature share one row of logits."""
-        groups: dict[tuple[int, float], list[CompletionRequest]] = {}
+        """Append one token to each request. Requests that draw from the same distribution share a row of logits."""
+        groups: dict[tuple[int, float, tuple[int, ...]], list[CompletionRequest]] = {}
         for request, last_node in active:
-            groups.setdefault((last_node, request.temperature), []).append(request)
+            allowed = tuple(request.choices.next_tokens(request.tokens)) if request.choices else ()
+            groups.setdefault((last_node, request.temperature, allowed), []).append(request)
         rows = sorted(groups)
-        hidden_states = self._cache.read_hidden_states([node for node, _ in rows])
-        _append_tokens([groups[row] for row in rows], self.learner.logits(hidden_states))
+        logits = self.learner.logits(self._cache.read_hidden_states([node for node, _, _ in rows]))
+        for row, (_, _, allowed) in zip(logits, rows, strict=True):
+            if allowed:
+                kept = row[list(allowed)]
+                row.fill_(-torch.inf)
+                row[list(allowed)] = kept
+        _append_tokens([groups[row] for row in rows], logits)
 
     def _evict_unused_nodes(self, requests: Sequence[CompletionRequest]) -> None:
         """Drop the nodes that no request's prompt uses, once there are enough of them to be worth a copy.
