@@ -47,7 +47,7 @@ def test_an_improved_model_can_be_exported_and_repeats_its_score_without_the_hom
     Path("strong/config.json").write_text("{}")
     assert "is gone or has changed" in lab.json("predict", "my model", "?", code=1)["error"]
     manifest = Path("my model/trainwright.json")
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format": 99}))
     assert "newer format" in lab.json("predict", "my model", "?", code=2)["error"]
 
 

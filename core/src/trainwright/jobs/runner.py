@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib
 import json
+import math
 import os
 import shutil
 import threading
@@ -63,6 +64,8 @@ class _Runner:
         self._activity = "starting"
         self._activity_began = time.monotonic()
         self._code_file = ""
+        self._most_training_seconds = math.inf
+        """When the stages will have ended by themselves, if each of them has a `max_seconds`."""
         self._resumed_seconds = 0.0
         """How long the job had trained before the checkpoint that it resumes from."""
 
@@ -99,6 +102,7 @@ class _Runner:
 
     async def _train(self, job: Job) -> Trained:
         bundle, folder, steps = self.bundle, self.folder, job.settings.steps
+        self._most_training_seconds = sum(getattr(stage, "max_seconds", math.inf) for stage in job.settings.stages)
         trainer = self._build("inner_trainer", bundle.trainer or {})
         trainer.prepare(bundle.model)
         environment_type = self.registry.get("environment", bundle.task.environment)()
@@ -236,5 +240,7 @@ class _Runner:
 
     def _write_progress(self, step: int | None, steps: int | None, reward: float | None = None) -> None:
         seconds_left = self._seconds_in_activity() * (steps - step) / step if step and steps else None
+        if seconds_left and self._activity == TRAINING:
+            seconds_left = min(seconds_left, max(0.0, self._most_training_seconds - self._seconds_in_activity()))
         progress = Progress(stage=self._activity, step=step, steps=steps, reward=reward, seconds_left=seconds_left)
         write_atomically(self.folder.progress, progress.model_dump_json())
