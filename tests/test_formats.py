@@ -1,6 +1,7 @@
 """Whatever users stored with any release still opens. Each fixture was written by the code of its own format.
 
-- `home-N` has a home of format N, an exported model, and what `runs` and `costs` printed for that home.
+- `home-N` has a home of format N, an exported model, and what `runs` and `costs` printed for that home. From format 3
+  on, its interrupted job has a file that is large enough to be stored apart.
 - `checkpoints-N` has a toy agent, and a run of it under each outer trainer that was stopped after step 1. The Tinker
   run also has the episodes of step 2, whose update failed. These formats are numbered apart from the home's.
 - `jobs-1` has a home of format 1 with three jobs: the starter, scored on the hidden split; an experiment of 3 steps,
@@ -61,6 +62,9 @@ def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
     assert len(lab.json("train", "--resume", "--steps", 2)["steps"]) == 2
     with contextlib.closing(Home(lab.home)) as home:
         assert home.format == len(MIGRATIONS)
+        assert home.queue.counts().keys() == {"done"}
+        with_jobs = [episode for episode in home.episodes.matching() if episode.passed]
+        assert [home.episodes.recipe(episode).job.hash for episode in with_jobs] == [e.job_hash for e in with_jobs]
 
 
 @each_checkpoint_format

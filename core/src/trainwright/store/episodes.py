@@ -14,6 +14,7 @@ from trainwright.errors import TrainwrightError
 from trainwright.jobs.recipe import Recipe
 from trainwright.records.episode import Episode
 from trainwright.store.database import Database
+from trainwright.store.files import LargeFiles
 
 _RECIPE = "recipe.json"
 INDEXED = ("id", "run", "step", "family", "status", "base_model", "reward", "post", "uplift")
@@ -28,8 +29,9 @@ def new_id(prefix: str) -> str:
 class Episodes:
     """Each episode has a record in the database, and a folder with a readable copy and its files."""
 
-    def __init__(self, database: Database, folder: Path) -> None:
+    def __init__(self, database: Database, folder: Path, files: LargeFiles) -> None:
         self._db = database
+        self._files = files
         self.folder = folder
 
     def save(self, record: Episode) -> None:
@@ -81,13 +83,13 @@ class Episodes:
         return [self._read(row) for row in reversed(self._db.rows(query, part, limit))]
 
     def save_recipe(self, record: Episode, recipe: Recipe) -> None:
-        write_atomically(self.folder / record.id / _RECIPE, recipe.model_dump_json(indent=1))
+        write_atomically(self.folder / record.id / _RECIPE, self._files.dump(recipe, indent=1))
 
     def recipe(self, record: Episode) -> Recipe:
-        """Return the recipe of an episode's job. Raises TrainwrightError if the episode has no job."""
+        """Return the recipe of an episode's job. Raises TrainwrightError if it has no job, or its data is lost."""
         if not record.passed:
             raise TrainwrightError(f"{record.id} has no job: it ended as {record.status} before one was queued")
-        return Recipe.model_validate_json((self.folder / record.id / _RECIPE).read_bytes())
+        return self._files.load(Recipe, (self.folder / record.id / _RECIPE).read_bytes())
 
     def _read(self, row: sqlite3.Row) -> Episode:
         return Episode(**json.loads(row["record"]), path=str(self.folder / row["id"]))

@@ -7,6 +7,7 @@ from trainwright.errors import TrainwrightError
 from trainwright.store.baselines import Baselines
 from trainwright.store.database import Database
 from trainwright.store.episodes import Episodes
+from trainwright.store.files import LargeFiles
 from trainwright.store.ledger import Ledger
 from trainwright.store.queue import Queue, QueuedJob
 from trainwright.store.runs import Runs
@@ -26,9 +27,10 @@ class Home:
         self.database = Database(self.path / DATABASE, read_only=read_only)
         self.ledger = Ledger(self.database)
         self.timings = Timings(self.database)
-        self.queue = Queue(self.database, self.ledger)
+        files = LargeFiles(self.path)
+        self.queue = Queue(self.database, self.ledger, files)
         self.baselines = Baselines(self.database)
-        self.episodes = Episodes(self.database, self.path / "episodes")
+        self.episodes = Episodes(self.database, self.path / "episodes", files)
         self.runs = Runs(self.database, self.path / "training")
 
     @staticmethod

@@ -60,5 +60,9 @@ _FORMAT_2 = """
         WHERE json_type(bundle, '$.job') = 'object' AND json_extract(bundle, '$.adapter_of') IS NULL
     """
 
-MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+# In format 3, bundles and recipes may refer to large files in the home (`store/files.py`). No table changes, but the
+# new number keeps out older releases, which would take the references for the files' text.
+_FORMAT_3 = ""
+
+MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 """The script at index N takes a database from format N to format N + 1."""

@@ -15,6 +15,7 @@ from trainwright.jobs.bundle import Bundle, evaluation_bundle
 from trainwright.jobs.requests import eval_key
 from trainwright.jobs.result import Fault, Progress, Result
 from trainwright.store.database import Database
+from trainwright.store.files import LargeFiles, LostFileError
 from trainwright.store.ledger import Ledger, Payer
 
 LEASE_SECONDS = 10.0
@@ -51,9 +52,10 @@ class QueuedJob:
 
 
 class Queue:
-    def __init__(self, database: Database, ledger: Ledger) -> None:
+    def __init__(self, database: Database, ledger: Ledger, files: LargeFiles) -> None:
         self._db = database
         self._ledger = ledger
+        self._files = files
 
     # The methods for waiters: the episodes that want a result.
 
@@ -61,11 +63,12 @@ class Queue:
         self, key: str, waiter: str, provider: str, bundle: Bundle, payer: Payer, then_evaluate: str | None = None
     ) -> None:
         """Start waiting for a request, and queue it unless it is done or under way."""
+        bundle_json = self._files.dump(bundle)  # Storing a data set takes too long to do under the write lock.
         with self._db.transaction():
             # An evaluation that was queued for this waiter has had its tries, even if it has failed by now.
             already_waiting = self._db.value("SELECT 1 FROM waiters WHERE job = ? AND id = ?", key, waiter)
             if not already_waiting:
-                self._enqueue(key, provider, bundle, payer.model_dump_json(), time.time(), then_evaluate)
+                self._enqueue(key, provider, bundle_json, payer.model_dump_json(), time.time(), then_evaluate)
             self.keep_waiting(key, waiter, provider)
 
     def keep_waiting(self, key: str, waiter: str, provider: str) -> None:
@@ -138,7 +141,10 @@ class Queue:
         self._db.execute("DELETE FROM workers WHERE id = ?", worker)
 
     def claim(self, worker: str, provider: str, *, only_wanted: bool) -> Claim | None:
-        """Take over a request whose worker has died, or else take the oldest in the queue."""
+        """Take over a request whose worker has died, or else take the oldest in the queue.
+
+        If the request's data is lost, that counts as a failed attempt, and None is returned.
+        """
         now = time.time()
         next_key = (
             "SELECT key FROM jobs WHERE provider = ? AND (state = 'queued' OR state = 'running' AND lease < ?"
@@ -155,10 +161,16 @@ class Queue:
         if not rows:
             return None
         key, attempt, then_evaluate = rows[0]
-        return Claim(key, attempt, worker, self.bundle(key), then_evaluate)
+        try:
+            return Claim(key, attempt, worker, self.bundle(key), then_evaluate)
+        except LostFileError as error:
+            with self._db.transaction():
+                self._record_attempt(key, Result(fault=Fault(kind="infrastructure", message=str(error))))
+            return None
 
     def bundle(self, key: str) -> Bundle:
-        return Bundle.model_validate_json(self._db.value("SELECT bundle FROM bundles WHERE job = ?", key))
+        """Return a request's whole bundle. Raises LostFileError."""
+        return self._files.load(Bundle, self._db.value("SELECT bundle FROM bundles WHERE job = ?", key))
 
     def holds(self, claim: Claim) -> bool:
         """Return whether a claim is still valid, or another worker has taken the request over."""
@@ -235,7 +247,7 @@ class Queue:
                 self._follow_with_evaluation(key, self.bundle(key), baseline_key, result)
 
     def _enqueue(
-        self, key: str, provider: str, bundle: Bundle, payer: str, queued: float, then_evaluate: str | None = None
+        self, key: str, provider: str, bundle_json: str, payer: str, queued: float, then_evaluate: str | None = None
     ) -> bool:
         """Queue a request unless it is done or under way, and return whether it was queued."""
         # A provider may still hold a cancelled attempt. If that one has other items, it must not be taken over.
@@ -248,7 +260,7 @@ class Queue:
             *(key, provider, queued, payer, then_evaluate),
         )
         if changed:  # Bundles have a table of their own, because SQLite rewrites a whole row to renew its lease.
-            self._db.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?)", key, bundle.model_dump_json())
+            self._db.execute("INSERT OR REPLACE INTO bundles VALUES (?, ?)", key, bundle_json)
         return bool(changed)
 
     def _follow_with_evaluation(self, train_key: str, bundle: Bundle, baseline_key: str, result: Result) -> None:
@@ -256,7 +268,7 @@ class Queue:
         training = self._row(train_key)
         key = eval_key(baseline_key, train_key, result)
         # The evaluation takes its training's place in the queue, so that it runs before later trainings.
-        evaluation = evaluation_bundle(bundle, train_key)
+        evaluation = self._files.dump(evaluation_bundle(bundle, train_key))
         is_new = self._enqueue(key, training["provider"], evaluation, training["payer"], training["queued"])
         self._db.execute("INSERT OR IGNORE INTO waiters SELECT ?, id, lease FROM waiters WHERE job = ?", key, train_key)
         if not is_new:
