@@ -13,6 +13,7 @@ from clouds import eventually, mock_cloud
 from controlled_provider import ControlledJobs
 from fake_tinker import CACHED_TOKENS, FakeTinker
 from toy_agent import on_tinker
+from trainwright.scheduler import worker
 from trainwright.store.home import Home
 
 FIRST_JOBS = 9
@@ -74,6 +75,8 @@ class Harness:
 @pytest.fixture
 def harness(lab, toy_agent, monkeypatch):
     on_tinker(lab, toy_agent)
+    # The worker repeats a broken job's `collect` as often as usual, but does not wait 16 seconds for each attempt.
+    monkeypatch.setattr(worker, "RETRY_WAITS", (0,) * len(worker.RETRY_WAITS))
     return Harness(lab, FakeTinker(monkeypatch, toy_agent))
 
 
