@@ -17,3 +17,9 @@ def test_a_trainer_keeps_the_defaults_and_bounds_of_the_released_options(trainer
     for key in shared:
         assert set(declared[key].choices) <= set(released[key].choices), key
         assert replace(declared[key], choices=(), hint="") == replace(released[key], choices=(), hint=""), key
+
+
+def test_both_trainers_offer_the_same_lora_modules():
+    key = "trainer.model.lora.target_modules"
+    torch, prime_rl = (tw.Registry().get("inner_trainer", name)() for name in ("torch", "prime-rl"))
+    assert torch.job_options(tw.Limits())[key] == prime_rl.job_options(tw.Limits())[key]

@@ -16,13 +16,16 @@ GPUS = ("0, GPU-aaa, NVIDIA A40, 575.57.08, 8.6", "1, GPU-bbb, NVIDIA A40, 575.5
 
 
 class StandInInstallation:
-    """An installation folder with stand-ins for `rl`, `vllm` and `python`, and a stand-in `nvidia-smi` on the PATH."""
+    """An installation folder with stand-ins for `rl`, `sft`, `vllm` and `python`, and `nvidia-smi` on the PATH."""
 
     def __init__(self, folder, monkeypatch):
         self.folder = folder
         self._bin_folder = folder / ".venv/bin"
         self._system_bin_folder = folder.with_name("system")
-        self.set_shell_program("python", 'echo \'{"vllm": "0.26.0", "torch": "2.11.0"}\'')
+        # The check of the GPUs is the only use of `python` that begins with -P.
+        versions = '{"vllm": "0.26.0", "torch": "2.11.0"}'
+        self.set_shell_program("python", f'[ "$1" = -P ] || exec "{sys.executable}" "$@"\necho \'{versions}\'')
+        self.set_python_program("sft", "stand_in_sft.py")
         self.set_python_program("rl", "stand_in_rl.py")
         self.set_python_program("vllm", "stand_in_vllm.py")
         (folder / installation.INSTALLED_MARKER).write_text(installation.COMMIT)
@@ -54,7 +57,7 @@ class StandInInstallation:
     def set_script(self, *rl_launches, **vllm_behaviour):
         """Say what goes wrong in each launch of `rl`, in order, and how `vllm` behaves.
 
-        stand_in_rl.py and stand_in_vllm.py describe the two formats.
+        stand_in_rl.py and stand_in_vllm.py describe the two formats. The keyword `sft_launches` scripts `sft`.
         """
         (self.folder / "script.json").write_text(json.dumps({"launches": rl_launches, **vllm_behaviour}))
 

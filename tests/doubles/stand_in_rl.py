@@ -30,6 +30,35 @@ def append(path, text):
         file.write(text)
 
 
+def read_config():
+    """Return the config of a command line such as `@ a.toml @ b.toml --model.name folder`."""
+    config = {}
+    for flag, value in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+        assert flag in ("@", "--model.name")
+        given = tomllib.loads(Path(value).read_text()) if flag == "@" else {"model": {"name": value}}
+        for key, table in given.items():
+            config[key] = config[key] | table if key in config else table
+    return config
+
+
+def train_one_layer(model, lora, adapter):
+    """Save a random adapter for one layer of a real model, and record that layer's weight before and after."""
+    import numpy as np
+    from safetensors.numpy import load_file, save_file
+
+    layer = "model.layers.0.self_attn.q_proj"
+    before = load_file(model / "model.safetensors")[f"{layer}.weight"]
+    rng = np.random.default_rng()
+    down = rng.normal(0, 0.1, (lora["rank"], before.shape[1])).astype("float32")
+    up = rng.normal(0, 0.1, (before.shape[0], lora["rank"])).astype("float32")
+    tensors = {f"base_model.model.{layer}.lora_A.weight": down, f"base_model.model.{layer}.lora_B.weight": up}
+    save_file(tensors, adapter / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": lora["rank"], "lora_alpha": lora["alpha"], "target_modules": [layer]}
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+    after = before + lora["alpha"] / lora["rank"] * up @ down
+    record("weights", {"before": before.tolist(), "after": after.tolist()})
+
+
 def import_job_runtime(package, folder):
     """Import the job's `portable.carried` module without running the package's __init__, which needs verifiers."""
     sys.modules[package] = types.ModuleType(package)
@@ -52,8 +81,8 @@ class FakePolicy:
 
 class StandInRun:
     def __init__(self):
-        assert sys.argv[1] == "@"
-        self.config = tomllib.loads(Path(sys.argv[2]).read_text())
+        self.config = read_config()
+        self.trainer = self.config["trainer"]
         self.outputs = Path(self.config["output_dir"])
         for device in os.environ["CUDA_VISIBLE_DEVICES"].split(","):
             int(device)  # Like prime-rl, fail on a GPU that is not given by its index.
@@ -121,18 +150,22 @@ class StandInRun:
 
     def save_checkpoint(self, step):
         """Write a checkpoint. The stand-in evaluator reads its `skill` file as the percentage of correct answers."""
-        trainer = self.config["trainer"]
+        trainer = self.trainer
+        lora = trainer.get("model", {}).get("lora")
         files = {"config.json": "{}", "model.safetensors": "", "skill": "20", "STABLE": ""}
-        if "model" not in trainer:  # Without LoRA, the whole model is trained.
+        if not lora:  # Without LoRA, the whole model is trained.
             files["skill"] = "80"
         elif trainer["ckpt"]["weights"]["save_adapter_separately"]:
-            adapter_config = {"base_model_name_or_path": "some/snapshot", "r": trainer["model"]["lora"]["rank"]}
+            adapter_config = {"base_model_name_or_path": "some/snapshot", "r": lora["rank"]}
             files["lora_adapters/adapter_config.json"] = json.dumps(adapter_config)
             files["lora_adapters/adapter_model.safetensors"] = ""
             files["lora_adapters/skill"] = "70"
         for name, text in files.items():
             if not name.startswith(tuple(self.omitted_prefixes)):
                 append(self.outputs / f"weights/step_{step}" / name, text)
+        model = Path(self.config["model"]["name"])
+        if lora and (model / "model.safetensors").exists():
+            train_one_layer(model, lora, self.outputs / f"weights/step_{step}/lora_adapters")
 
     # A script's "do" names one of the methods below.
 
@@ -164,8 +197,12 @@ class StandInRun:
         self.omitted_prefixes.append(name)
 
 
-if __name__ == "__main__":
-    launch_index = record_launch("rl")
-    scripts = SCRIPT["launches"]
+def run_with_script(run_class, program):
+    launch_index = record_launch(program)
+    scripts = SCRIPT.get("launches" if program == "rl" else f"{program}_launches", ())
     script = scripts[launch_index] if launch_index < len(scripts) else {}
-    StandInRun().run(**script)
+    run_class().run(**script)
+
+
+if __name__ == "__main__":
+    run_with_script(StandInRun, "rl")

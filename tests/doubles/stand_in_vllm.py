@@ -2,6 +2,7 @@
 
 The test's script gives `base` and `trained`, which are the tokens that each model replies with. It may also give a
 `fault`: "busy" or "hang" at startup, "no_adapter" to leave the adapter out, and "die" or "abort" on a request.
+With the fault "unrestricted", the server ignores `allowed_token_ids`.
 """
 
 import argparse
@@ -52,6 +53,10 @@ class FakeVllm(LoopbackServer):
         if len(body["prompt"]) + body["max_tokens"] > self._context:
             return 400, {"error": {"message": "This model's maximum context length is less."}}, {}
         tokens = self._models[body["model"]][: body["max_tokens"]]
+        if "allowed_token_ids" in body and SCRIPT.get("fault") != "unrestricted":
+            # The model likes the tokens of its usual reply best, and otherwise the highest id.
+            assert len(body["allowed_token_ids"]) <= 1024
+            tokens = [max(body["allowed_token_ids"], key=lambda token: (token in self._models[body["model"]], token))]
         if SCRIPT.get("fault") == "abort":
             finish_reason = "abort"
         elif tokens[-1] in body["stop_token_ids"]:

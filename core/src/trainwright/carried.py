@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .rollout.concurrency import run_blocking
+from .rollout.demonstrations import Demonstration, Demonstrations
 from .rollout.dialects import parse_call
 from .rollout.environment import Environment, EnvironmentFault, Scored
 from .rollout.messages import Message, Policy, Turn
@@ -57,6 +58,12 @@ class CarriedJob:
             scored = await self.plan.play(self._open_environment(), task, policy)
         self._write_journal(played=True)
         return scored
+
+    async def demonstrations(self) -> AsyncIterator[list[Demonstration]]:
+        """Yield the demonstrations of each step of a supervised stage."""
+        demonstrations = Demonstrations(self._open_environment(), self.plan)
+        for step in range(self.plan.steps):
+            yield await demonstrations.batch(step)
 
     def close(self) -> None:
         """End the sandbox, if it was started."""

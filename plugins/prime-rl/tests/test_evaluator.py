@@ -105,6 +105,33 @@ async def test_a_reply_is_bounded_by_the_token_limit_and_by_the_context(prime_rl
         assert (truncated.text, truncated.stop_reason) == (text, "context")
 
 
+async def choose(model, choices):
+    async with VllmEvaluator().serve(model, None, tw.Limits()) as serving:
+        return await serving.policy().choose(HELLO, choices)
+
+
+async def test_a_choice_is_decoded_with_one_request_wherever_the_choices_differ(prime_rl, model, tokenizer):
+    turn = await choose(model, ["answer me now", "answer", "card arrival"])
+    assert (turn.text, turn.stop_reason) == ("answer", "stop")
+    allowed = [
+        {tokenizer.decode(token) for token in body["allowed_token_ids"]} for body in prime_rl.recorded("requests")
+    ]
+    assert allowed == [{"answer", "card"}, {" me", "<|im_end|>"}]
+
+
+async def test_more_choices_than_vllm_allows_in_one_request_are_all_considered(model, tokenizer):
+    words = [
+        word for word in tokenizer.batch_decode([[token] for token in range(1000, 4000)]) if word.strip().isalpha()
+    ]
+    assert (await choose(model, [*words, "answer"])).text == "answer"
+
+
+async def test_a_server_that_ignores_the_choices_is_an_infrastructure_fault(prime_rl, replies, model):
+    prime_rl.set_script(**replies, fault="unrestricted")
+    with pytest.raises(tw.InfrastructureFault, match="ignored allowed_token_ids"):
+        await choose(model, ["yes", "no"])
+
+
 def test_vllm_is_the_default_evaluator_only_for_the_prime_rl_trainer():
     assert tw.load_settings(overrides=["inner.type=prime-rl", "evaluator.concurrency=8"]).evaluator.type == "vllm"
     assert tw.load_settings(overrides=["inner.type=prime-rl", "evaluator.type=torch"]).evaluator.type == "torch"

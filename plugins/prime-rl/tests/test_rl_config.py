@@ -7,6 +7,7 @@ import os
 import random
 import sys
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import jsonschema
@@ -18,11 +19,15 @@ from installing import ROOT, run
 from recipes import recipe_of
 from trainwright.inputs.tables import flatten
 from trainwright.jobs.released_options import released_options
+from trainwright.jobs.trainer import with_options_of
 from trainwright.jobs.validation.job_file import JobFile
 from trainwright_prime_rl import PrimeRlTrainer, installation
 from trainwright_prime_rl.rl_config import build_rl_config
+from trainwright_prime_rl.sft_config import build_sft_config
+from trainwright_prime_rl.sft_data import Sample, write_dataset
 
 SCHEMA = Path(os.environ.get("PRIME_RL_SCHEMA", ROOT.parent / "shared/data/prime-rl-v0.8.0.schema.json"))
+TARGET_MODULES = "trainer.model.lora.target_modules"
 WIDE_LIMITS = {"max_temperature": 10, "max_lora_rank": 1024, "max_learning_rate": 1}
 
 
@@ -39,7 +44,7 @@ def random_job_toml(rng, task):
     }
     lines = [f"{key} = {json.dumps(value)}" for key, value in top_level.items()]
     lines.append("[prime_rl]")
-    for key, option in released_options(task.limits).items():
+    for key, option in PrimeRlTrainer().job_options(task.limits).items():
         if rng.random() < (0.7 if key.endswith(".type") else 0.2):
             lines.append(f'"{key}" = {json.dumps(random_value(rng, key, option, steps))}')
     return "\n".join(lines) + "\n"
@@ -47,6 +52,8 @@ def random_job_toml(rng, task):
 
 def random_value(rng, key, option, steps):
     """Return a value for one `[prime_rl]` option. One value in 50 is out of bounds."""
+    if option.several:
+        return rng.sample(option.choices, rng.randint(1, 3))
     within_bounds = round(rng.uniform(option.low, option.high), None if option.whole else 6)
     values = [option.low, option.high, within_bounds]
     if key.endswith("steps"):
@@ -59,8 +66,8 @@ def random_value(rng, key, option, steps):
 
 
 @functools.cache
-def samples():
-    """Return 250 random jobs that pass validation, each as its settings and the text of its rl.toml."""
+def recipes():
+    """Return the recipes of 250 random jobs that pass validation."""
     rng = random.Random(0)
     accepted = []
     refused = 0
@@ -74,16 +81,25 @@ def samples():
             continue
         job = recipe.job.model_copy(update={"settings": job_file.settings})
         recipe = recipe.model_copy(update={"job": job, "limits": task.limits, "seed": rng.getrandbits(52)})
-        config = build_rl_config(recipe, "a_job", job.settings.base_model, 10_000)
-        accepted.append((job_file.settings, tomlkit.dumps(config)))
+        accepted.append(with_options_of(PrimeRlTrainer(), recipe))
     assert refused > 250
     return accepted
 
 
+@functools.cache
+def samples():
+    """Return the settings of each random job, and the text of its rl.toml."""
+    return [
+        (recipe.settings, tomlkit.dumps(build_rl_config(recipe, "a_job", recipe.settings.base_model, 10_000)))
+        for recipe in recipes()
+    ]
+
+
 def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
     allowed = released_options(tw.Limits())
-    assert allowed.keys() == PrimeRlTrainer().job_options(tw.Limits()).keys()
-    given = {pair for settings, _ in samples() for pair in settings.prime_rl.items()}
+    assert PrimeRlTrainer().job_options(tw.Limits()).keys() == {*allowed, TARGET_MODULES}
+    given = {pair for settings, _ in samples() for pair in settings.prime_rl.items() if pair[0] != TARGET_MODULES}
+    assert any(TARGET_MODULES in settings.prime_rl for settings, _ in samples())
     assert {key for key, _ in given} == {key for key, option in allowed.items() if not option.same_as}
     assert {(key, choice) for key, option in allowed.items() for choice in option.choices} <= given
 
@@ -109,6 +125,7 @@ def test_every_accepted_job_meets_prime_rls_cross_field_rules_and_avoids_its_kno
         assert optimizer["type"] != "sgd" or optimizer["momentum"] > 0 or not optimizer["nesterov"]
         assert scheduler["type"] != "linear" or 0 < scheduler["warmup_steps"] + scheduler["decay_steps"] <= steps
         assert scheduler["type"] != "cosine" or scheduler["warmup_steps"] < steps
+        assert scheduler.get("decay_steps") != 1
 
 
 def test_every_key_that_a_job_sets_reaches_the_config():
@@ -128,7 +145,26 @@ def may_need_rewriting(settings):
     """Return whether the job may have a schedule or momentum that prime-rl accepts and then crashes on."""
     warmup = settings.prime_rl.get("trainer.scheduler.warmup_steps", 0)
     decay = settings.prime_rl.get("trainer.scheduler.decay_steps", 0)
-    return warmup == settings.steps or warmup + decay == 0 or settings.prime_rl.get("trainer.optim.momentum") == 0
+    momentum = settings.prime_rl.get("trainer.optim.momentum")
+    return warmup == settings.steps or warmup + decay == 0 or decay == 1 or momentum == 0
+
+
+def test_an_sft_stage_warms_up_and_decays_unless_the_job_chooses_a_scheduler():
+    for recipe, (settings, text) in zip(recipes(), samples(), strict=True):
+        config, trainer = build_sft_config(recipe, "a_model"), tomllib.loads(text)["trainer"]
+        assert config["optim"] == trainer["optim"]
+        assert config["model"].get("lora") == trainer.get("model", {}).get("lora")
+        if "trainer.scheduler.type" in settings.prime_rl or settings.steps == 1:
+            assert config["scheduler"]["type"] == trainer["scheduler"]["type"]
+        else:
+            assert config["scheduler"]["warmup_steps"] + config["scheduler"]["decay_steps"] == settings.steps
+
+
+def test_plain_replies_are_rendered_by_the_models_own_chat_template():
+    recipe = next(recipe for recipe in recipes() if recipe.model.dialect == "native")
+    for plain, renderer in ((False, "qwen3"), (True, "default")):
+        changed = recipe.model_copy(update={"rules": replace(recipe.rules, plain=plain)})
+        assert build_rl_config(changed, "a_job", "a_model", 10_000)["orchestrator"]["renderer"]["name"] == renderer
 
 
 @pytest.mark.skipif(not SCHEMA.exists(), reason="PRIME_RL_SCHEMA does not name the JSON schema of prime-rl's RLConfig")
@@ -160,6 +196,16 @@ def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
     )
     assert run(python, "-c", code).split()[-1] == str(len(samples()))
 
+    for number, recipe in enumerate(recipes()):
+        (folder / f"{number}.sft.toml").write_text(tomlkit.dumps(build_sft_config(recipe, "a_model")))
+    write_dataset([[Sample([1, 2, 3], [(2, 3)])]], folder)
+    code = (
+        "import glob; from prime_rl.configs.sft import SFTConfig; from prime_rl.utils.config import cli\n"
+        "configs = [cli(SFTConfig, args=['@', path, '@', 'batches.toml']) for path in glob.glob('*.sft.toml')]\n"
+        "print(sum((c.data.name, c.data.seq_len, c.data.shuffle) == ('data', 2, False) for c in configs))"
+    )
+    assert run(python, "-c", code).split()[-1] == str(len(recipes()))
+
 
 @pytest.mark.parametrize(
     "text, code",
@@ -169,6 +215,8 @@ def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
         ("[prime_rl.trainer.loss]\nipo_threshold = 0.2", "contradiction"),
         ("[prime_rl]\n'trainer.model.lora' = 'None'\n'trainer.model.lora.rank' = 4", "contradiction"),
         ("[prime_rl.trainer.model.lora]\nrank = 600", "outside_limits"),
+        ("[prime_rl.trainer.model.lora]\ntarget_modules = ['.*']", "outside_limits"),
+        ("[[stage]]\nmethod = 'grpo'\nkl_penalty = 0.1", "bad_value"),
         ("temperature = 3", "outside_limits"),
     ],
 )

@@ -9,12 +9,13 @@ from typing import Any
 from pydantic import Field
 
 from trainwright import defaults
-from trainwright.carried import DESCRIPTION, WORKSPACE
+from trainwright.carried import DESCRIPTION, JOURNAL, WORKSPACE
 from trainwright.errors import TrainwrightError
 from trainwright.jobs.job import Job
 from trainwright.jobs.options import Option, option_values
 from trainwright.jobs.released_options import released_options
 from trainwright.jobs.settings import JobSettings
+from trainwright.json_lines import append_json_line
 from trainwright.rollout.digest import derive_seed
 from trainwright.rollout.loop import Rules
 from trainwright.rollout.plan import Plan
@@ -46,6 +47,11 @@ class Recipe(Stored):
         """The value of every `[prime_rl]` option that applies to this job, by dotted path, including defaults."""
         return option_values(self.settings, released_options(self.limits) | self.declared_options)
 
+    def stages(self) -> list["Recipe"]:
+        """Return the recipe of each stage alone, with the settings and the seed that the stage is trained with."""
+        count = len(self.settings.stages)
+        return [self] if count == 1 else [recipe_of_stage(self, index) for index in range(count)]
+
     def carry(self, package: Path, *, scratch: Path | None = None, unsafe_no_sandbox: bool = False) -> None:
         """Copy the job, the rollout loop and the sandbox into the folder of a Python package.
 
@@ -69,6 +75,9 @@ class Recipe(Stored):
         for name, text in files.items():
             (package / name).parent.mkdir(parents=True, exist_ok=True)
             (package / name).write_bytes(text.encode())
+        if scratch and (scratch / JOURNAL).exists():
+            # The stages share a journal. Rollouts that were dropped as one stage ended must not count against the next.
+            append_json_line(scratch / JOURNAL, {"played": True})
 
 
 def plan_of(recipe: Recipe) -> Plan:
@@ -95,6 +104,8 @@ def _portable_sources() -> dict[str, str]:
     """Return the source of the modules that need only the standard library, by path."""
     core = resources.files("trainwright")
     sources = {"__init__.py": "", "carried.py": (core / "carried.py").read_text("utf-8")}
+    for name in ("errors.py", "transcript.py"):
+        sources[name] = (core / name).read_text("utf-8").replace("\nfrom trainwright.", "\nfrom .")
     for folder in ("rollout", "sandbox"):
         for source in (core / folder).iterdir():
             if source.name.endswith(".py"):

@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from trainwright import InfrastructureFault, Recipe
+from trainwright import InfrastructureFault, JobFault, Recipe
 from trainwright_prime_rl.preflight import check_disk_space
 from trainwright_prime_rl.rl_config import uses_lora
 
@@ -22,6 +22,14 @@ def check_space_for_checkpoints(base_weights: Path, folder: Path) -> None:
     """Raise InfrastructureFault unless the disk that holds `folder` has space for a training run's checkpoints."""
     model_gb = sum(path.stat().st_size for path in base_weights.glob("*.safetensors")) / 1e9
     check_disk_space(folder, _WEIGHT_COPIES * model_gb + _SPARE_GB, "training")
+
+
+def check_target_modules(base_weights: Path, recipe: Recipe) -> None:
+    """Raise JobFault if the job names a layer that the model does not have, which prime-rl would silently ignore."""
+    if wanted := recipe.options.get("trainer.model.lora.target_modules"):
+        present = {part for name in _tensor_names(base_weights) for part in name.split(".")}
+        if missing := sorted(set(wanted) - present):
+            raise JobFault(f"{recipe.model.name} has no layer named {missing[0]}: remove it from target_modules")
 
 
 def move_final_checkpoint(outputs: Path, recipe: Recipe, target: Path) -> None:
@@ -40,7 +48,7 @@ def move_final_checkpoint(outputs: Path, recipe: Recipe, target: Path) -> None:
     is_complete = (step_folder / "STABLE").exists() and config_file.exists() and any(source.glob("*.safetensors"))
     if not is_complete:
         raise InfrastructureFault(
-            f"prime-rl left no complete checkpoint in {source.relative_to(outputs)}. See logs/trainer.log"
+            f"prime-rl left no complete checkpoint in {source.relative_to(outputs)}. See trainer.log in logs/"
         )
     if uses_lora(recipe):
         _set_base_model(config_file, recipe)

@@ -1,55 +1,38 @@
-"""Writes a job as a verifiers package, together with the prime-rl config that trains on it.
+"""Writes the files with which prime-rl trains one stage of a job.
 
-The package holds the job's files, the rollout loop and the sandbox. Its `__init__.py` is a copy of
-`templates/verifiers_module.py`.
+A GRPO stage is a verifiers package and an `rl.toml`. The package holds the job's files, the rollout loop and the
+sandbox, and its `__init__.py` is a copy of `templates/verifiers_module.py`. A supervised stage is an `sft.toml`, a
+renderer and a data set.
 """
 
-import shlex
 from importlib import resources
 from pathlib import Path
 
 import tomlkit
 
 from trainwright import Recipe, Training
-from trainwright_prime_rl.installation import COMMIT, RELEASE
-from trainwright_prime_rl.rl_config import OUTPUT_FOLDER, build_rl_config, uses_lora
+from trainwright_prime_rl.rl_config import build_rl_config
+from trainwright_prime_rl.sft_config import RENDERER_FOLDER, build_sft_config
+from trainwright_prime_rl.sft_data import BATCHES_FILE
 
 CONFIG_FILE = "rl.toml"
-_EXPORTED_PORT = 8000
+SFT_CONFIG_FILE = "sft.toml"
+RL_COMMAND = ("rl", "@", CONFIG_FILE)
+SFT_COMMAND = ("sft", "@", SFT_CONFIG_FILE, "@", BATCHES_FILE)
+JOIN_SCRIPT = "join_stages.py"
 
 
-def compile_job(training: Training, base_weights: Path, port: int) -> None:
-    """Write the package and its config to the training's scratch folder, ready to be launched on this machine."""
-    training.carry(training.scratch / _package_name(training.recipe))
-    _write_module_and_config(training.recipe, training.scratch, str(base_weights), port)
+def compile_job(training: Training, weights: Path, port: int, folder: Path | None = None) -> None:
+    """Write a GRPO stage that starts from `weights`, ready to be launched on this machine.
+
+    `folder` is the training's scratch folder by default.
+    """
+    folder = folder or training.scratch
+    training.carry(folder / package_name(training.recipe))
+    write_rl_files(training.recipe, folder, str(weights), port)
 
 
-def export_job(recipe: Recipe, folder: Path) -> None:
-    """Write the package and its config to `folder`, with a pyproject.toml and a README that says how to run it."""
-    package = _package_name(recipe)
-    recipe.carry(folder / package)
-    _write_module_and_config(recipe, folder, recipe.model.name, _EXPORTED_PORT)
-    result_folder = f"{OUTPUT_FOLDER}/weights/step_{recipe.settings.steps}"
-    if uses_lora(recipe):
-        result_folder += "/lora_adapters"
-    for name in ("pyproject.toml", "README.md"):
-        text = _read_template(f"{name}.txt").format(
-            module=package, release=RELEASE, commit=COMMIT, launch=_launch_command(recipe), result=result_folder
-        )
-        (folder / name).write_bytes(text.encode())
-
-
-def _launch_command(recipe: Recipe) -> str:
-    """Return the shell command that trains an exported job."""
-    command = f"rl @ {CONFIG_FILE}"
-    model = recipe.model
-    if not Path(model.name).is_absolute() and model.revision != "simulated":
-        # prime-rl cannot pin a model's revision, so the command downloads that revision and passes its folder.
-        command += f' --model.name "$(hf download --quiet {shlex.quote(model.name)} --revision {model.revision})"'
-    return command
-
-
-def _package_name(recipe: Recipe) -> str:
+def package_name(recipe: Recipe) -> str:
     """Return the package's name, which is also the id of its verifiers taskset.
 
     The name includes the job's hash, so that several exported jobs can be installed side by side.
@@ -57,12 +40,24 @@ def _package_name(recipe: Recipe) -> str:
     return f"job_{recipe.job.hash}"
 
 
-def _write_module_and_config(recipe: Recipe, folder: Path, model: str, port: int) -> None:
-    package = _package_name(recipe)
-    (folder / package / "__init__.py").write_bytes(_read_template("verifiers_module.py").encode())
+def write_rl_files(recipe: Recipe, folder: Path, model: str, port: int) -> None:
+    """Write `rl.toml`, and add the verifiers module to the package that was carried into `folder`."""
+    package = package_name(recipe)
+    copy_template("verifiers_module.py", folder / package / "__init__.py")
     config = build_rl_config(recipe, package, model, port)
     (folder / CONFIG_FILE).write_bytes(tomlkit.dumps(config).encode())
 
 
-def _read_template(name: str) -> str:
+def write_sft_files(recipe: Recipe, folder: Path, model: str) -> None:
+    """Write `sft.toml` and the renderer that it needs."""
+    (folder / RENDERER_FOLDER).mkdir()
+    copy_template("token_renderer.py", folder / RENDERER_FOLDER / "sitecustomize.py")
+    (folder / SFT_CONFIG_FILE).write_bytes(tomlkit.dumps(build_sft_config(recipe, model)).encode())
+
+
+def copy_template(name: str, target: Path) -> None:
+    target.write_bytes(read_template(name).encode())
+
+
+def read_template(name: str) -> str:
     return (resources.files(__package__) / "templates" / name).read_text("utf-8")

@@ -1,8 +1,10 @@
-"""Reads prime-rl's two metrics files while they are being written.
+"""Reads prime-rl's metrics files while they are being written.
 
-The orchestrator's file has each step's rewards. The trainer's file has each step's optimizer update.
+The trainer's file has each step's optimizer update. Under `rl`, the orchestrator's file has each step's rewards.
 """
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,4 +66,46 @@ class MetricsReader:
             dropped_rollouts=dropped,
             learning_rate=update["optim/lr"],
             grad_norm=update["optim/grad_norm"],
+        )
+
+
+class SftMetricsReader:
+    """Passes each step of the `sft` command on to `Training.record`.
+
+    `tokens_by_step` holds the size of each step's demonstrations, because prime-rl's own count includes padding.
+    """
+
+    def __init__(self, outputs: Path, training: Training, tokens_by_step: Sequence[int]) -> None:
+        self._training = training
+        self._tokens_by_step = tokens_by_step
+        self._file = JsonLinesReader(outputs / "metrics.jsonl")
+        self._values: dict[str, Any] = {}
+        self.steps_done = 0
+
+    def record_new_steps(self) -> None:
+        """Record each step that has finished since the last call.
+
+        Raises JobFault if a step's loss or gradient was not finite.
+        """
+        for row in self._file.read_new():
+            self._values |= row
+            # Each step has several rows, and the row of its loss follows the row of its update.
+            if "loss/nan_count" in row:
+                self._record_step(self._values)
+                self._values = {}
+                self.steps_done += 1
+
+    def _record_step(self, values: dict[str, Any]) -> None:
+        # prime-rl continues after a loss or gradient that is not finite, and leaves that value out of its row.
+        if values["loss/nan_count"] or "loss/mean" not in values or "optim/grad_norm" not in values:
+            raise JobFault(f"training diverged: the loss or gradient of step {values['step']} is not finite")
+        self._training.record(
+            self.steps_done,
+            math.exp(-values["loss/mean"]),
+            {},
+            self._tokens_by_step[self.steps_done],
+            0,
+            learning_rate=values["optim/lr"],
+            loss=values["loss/mean"],
+            grad_norm=values["optim/grad_norm"],
         )

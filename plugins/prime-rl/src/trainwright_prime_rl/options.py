@@ -8,6 +8,7 @@ from trainwright import Limits, Option
 
 _WITH_BETAS = ("adamw", "muon")
 _WITH_WARMUP = ("linear", "cosine")
+_LORA_MODULES = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
 
 
 def job_options(limits: Limits) -> dict[str, Option]:
@@ -43,6 +44,7 @@ def job_options(limits: Limits) -> dict[str, Option]:
             "lora": Option(choices=("None",), hint=full_training),
             "lora.rank": Option(min(8, limits.max_lora_rank), low=1, high=limits.max_lora_rank, whole=True),
             "lora.alpha": Option(32.0, low=1, high=1024),
+            "lora.target_modules": Option(choices=_LORA_MODULES, several=True, hint="by default, every linear layer"),
         },
         "orchestrator": {
             "algo.type": Option("grpo", ("grpo", "max_rl"), hint="max_rl needs rewards of 0 or more"),

@@ -1,5 +1,6 @@
 """Translates a recipe into the `rl.toml` of prime-rl v0.8.0."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from trainwright import Recipe
@@ -21,6 +22,11 @@ _DECAY_STEPS = "trainer.scheduler.decay_steps"
 
 def uses_lora(recipe: Recipe) -> bool:
     return "trainer.model.lora.rank" in recipe.options
+
+
+def needs_qwen3_renderer(recipe: Recipe) -> bool:
+    """Return whether `rl` must parse native tool calls. Any other reply needs only the model's chat template."""
+    return recipe.model.dialect == "native" and not recipe.rules.plain
 
 
 def build_rl_config(recipe: Recipe, package: str, model: str, port: int) -> dict[str, Any]:
@@ -50,10 +56,10 @@ def build_rl_config(recipe: Recipe, package: str, model: str, port: int) -> dict
         "orchestrator.env_server_base_port": port + _ENV_SERVER_OFFSET,
         # If this filter were enforced, it would abort a job whose model solves every item before the last step.
         "orchestrator.post_batch_filters": [{"type": "zero_advantage", "enforce": False}],
-        "orchestrator.renderer.name": "qwen3" if recipe.model.dialect == "native" else "default",
+        "orchestrator.renderer.name": "qwen3" if needs_qwen3_renderer(recipe) else "default",
         "orchestrator.renderer.enable_thinking": False,
         "orchestrator.model.client.base_url": [f"http://127.0.0.1:{port}/v1"],
-        **_job_options(recipe),
+        **runnable_options(recipe.options, settings.steps),
         "orchestrator.train.source": [source],
         "inference.seed": recipe.seed % 2**31,
         "inference.backend_port": port + _ENGINE_OFFSET,
@@ -61,22 +67,25 @@ def build_rl_config(recipe: Recipe, package: str, model: str, port: int) -> dict
         "inference.server": {"host": "127.0.0.1", "port": port},
         "inference.model.max_model_len": context_tokens,
     }
-    return _nest(dotted_config)
+    return nest(dotted_config)
 
 
-def _job_options(recipe: Recipe) -> dict[str, Any]:
-    """Return the job's `[prime_rl]` options.
+def runnable_options(job_options: Mapping[str, Any], steps: int) -> dict[str, Any]:
+    """Return the `[prime_rl]` options for a stage with this many steps.
 
     prime-rl accepts a few combinations and then crashes on them. Each is replaced by an equivalent that works.
     """
-    options = recipe.options
+    options = dict(job_options)
     # A job turns LoRA off with lora = "None". prime-rl trains every weight when the key is absent.
     options.pop("trainer.model.lora", None)
     if options.get("trainer.optim.momentum") == 0:
         options["trainer.optim.nesterov"] = False
     # A cosine schedule that warms up on every step never decays, so it is a linear warm-up.
-    if options[_SCHEDULE] == "cosine" and options[_WARMUP_STEPS] == recipe.settings.steps:
+    if options[_SCHEDULE] == "cosine" and options[_WARMUP_STEPS] == steps:
         options[_SCHEDULE] = "linear"
+        options[_DECAY_STEPS] = 0
+    # A decay begins at the full rate, so a decay of one step changes nothing.
+    if options.get(_DECAY_STEPS) == 1:
         options[_DECAY_STEPS] = 0
     # A linear schedule with no warm-up and no decay is constant.
     if options[_SCHEDULE] == "linear" and options[_WARMUP_STEPS] == options[_DECAY_STEPS] == 0:
@@ -85,7 +94,7 @@ def _job_options(recipe: Recipe) -> dict[str, Any]:
     return options
 
 
-def _nest(dotted_config: dict[str, Any]) -> dict[str, Any]:
+def nest(dotted_config: dict[str, Any]) -> dict[str, Any]:
     """Turn {"a.b": 1} into {"a": {"b": 1}}."""
     config: dict[str, Any] = {}
     for dotted_key, value in dotted_config.items():

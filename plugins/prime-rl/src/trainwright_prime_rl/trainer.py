@@ -7,16 +7,31 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trainwright import InfrastructureFault, InnerTrainer, Limits, Model, Option, Recipe, Training, download_model
+from trainwright import (
+    InfrastructureFault,
+    InnerTrainer,
+    Limits,
+    Model,
+    Option,
+    Recipe,
+    SftStage,
+    Training,
+    download_model,
+)
 from trainwright_prime_rl.config import Startup
 from trainwright_prime_rl.options import job_options
+from trainwright_prime_rl.rl_config import needs_qwen3_renderer
+from trainwright_prime_rl.stages import SFT, PrimeRlGrpoStage, is_supervised
 
 
 class PrimeRlTrainer(InnerTrainer):
-    """Trains a job with prime-rl's `rl` command, on one GPU for sampling and one for training."""
+    """Trains a job with prime-rl's `sft` and `rl` commands, on one GPU for sampling and one for training."""
 
     name = "prime-rl"
     Config = Startup
+    methods = {SFT: SftStage, "grpo": PrimeRlGrpoStage}
+    max_stages = 8
+    resumes = True
     ceilings = {"max_temperature": 2.0, "max_lora_rank": 512}
     gpus = 2
 
@@ -37,29 +52,31 @@ class PrimeRlTrainer(InnerTrainer):
         return prepare_installation(self.gpus).describe()
 
     def prepare(self, model: Model) -> None:
-        """Set up prime-rl and download the base model.
-
-        Raises InfrastructureFault if the machine is unsuitable, or if prime-rl cannot render the model's dialect.
-        """
-        from trainwright_prime_rl.checkpoints import read_json
+        """Set up prime-rl and download the base model. Raises InfrastructureFault if the machine is unsuitable."""
         from trainwright_prime_rl.installation import prepare_installation
 
         self._installation = prepare_installation(self.gpus)
         self._base_weights = download_model(model)
-        if model.dialect == "native" and read_json(self._base_weights / "config.json").get("model_type") != "qwen3":
-            raise InfrastructureFault(
-                f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {model.name}'
-            )
 
     async def train(self, training: Training, adapter: Path) -> None:
-        """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there."""
-        from trainwright_prime_rl.launch import RlLaunch
+        """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there.
 
-        launch = RlLaunch(self._installation, self._base_weights, training)
-        await launch.run(adapter, self.config.start_seconds)
+        Raises InfrastructureFault if prime-rl cannot parse the model's tool calls.
+        """
+        from trainwright_prime_rl.checkpoints import check_target_modules, read_json
+        from trainwright_prime_rl.stage_sequence import StageSequence
+
+        recipe = training.recipe
+        samples_calls = needs_qwen3_renderer(recipe) and not all(map(is_supervised, recipe.stages()))
+        if samples_calls and read_json(self._base_weights / "config.json").get("model_type") != "qwen3":
+            raise InfrastructureFault(
+                f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {recipe.model.name}'
+            )
+        check_target_modules(self._base_weights, recipe)
+        await StageSequence(self._installation, self._base_weights, training, self.config.start_seconds).run(adapter)
 
     def export(self, recipe: Recipe, folder: Path) -> None:
-        """Write the job to `folder` as a verifiers package with an `rl.toml`, which runs without Trainwright."""
-        from trainwright_prime_rl.job_package import export_job
+        """Write the job to `folder` in a form that prime-rl runs without Trainwright."""
+        from trainwright_prime_rl.export import export_job
 
         export_job(recipe, folder)
