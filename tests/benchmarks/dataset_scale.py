@@ -1,10 +1,15 @@
-"""Measures the time and peak memory needed to load a dataset task with 100,000 rows and with a million rows."""
+"""Measures the time and peak memory needed to load a dataset task with 100,000 rows and with a million rows.
+
+To measure other sizes, give two numbers of rows as arguments.
+"""
 
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+MAX_BYTES_PER_ROW = 600
+"""Jobs get every train row, so a task keeps those rows and the distinct answers in memory."""
 LOAD_SCRIPT = """
 import resource, sys, time, trainwright
 start = time.process_time()
@@ -27,9 +32,12 @@ def measure(rows):
 
 
 if __name__ == "__main__":
+    small, large = map(int, sys.argv[1:] or (100_000, 1_000_000))
     peaks = []
-    for rows in (100_000, 1_000_000):
+    for rows in (small, large):
         seconds, peak_mb = measure(rows)
         print(f"{rows:,} rows: {seconds:.0f} s of processor time, {peak_mb:.0f} MB")
         peaks.append(peak_mb)
-    assert peaks[1] < 1.2 * peaks[0], "memory must not grow with the number of rows"
+    bytes_per_row = (peaks[1] - peaks[0]) * 2**20 / (large - small)
+    print(f"Each further row takes {bytes_per_row:.0f} bytes.")
+    assert bytes_per_row < MAX_BYTES_PER_ROW, "a row must take little more memory than its text"

@@ -225,7 +225,7 @@ def test_a_job_sees_only_the_train_split_and_needs_none_of_the_users_files(lab):
         ("def other(): ...", "it has no function mine"),
         ("def mine(:", "SyntaxError"),
         ("import pytest\ndef mine(task, rollout): ...", "it imports pytest, but jobs have only the standard library"),
-        ("def mine(task, rollout): ...\ndef plain(): ...", "uses the name plain"),
+        ("def mine(task, rollout): ...\ndef graded(): ...", "uses the name graded"),
     ],
 )
 def test_code_that_a_job_could_not_run_is_refused(source, message):

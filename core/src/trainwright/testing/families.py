@@ -10,6 +10,7 @@ import random
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 import pytest
@@ -19,6 +20,7 @@ from trainwright.rollout.digest import digest
 from trainwright.rollout.loop import Replay, Rollout, Rules, Solution, roll_out
 from trainwright.tasks.family import Family, Item, describe_tools, tool_caller, worked_example
 from trainwright.tasks.splits import SPLITS, draw
+from trainwright.tasks.task import Task
 from trainwright.testing.suite import Suite
 
 _PRINT_DIGEST_OF_ITEMS = """
@@ -32,7 +34,10 @@ print(trainwright.digest(items))
 
 
 class FamilySuite(Suite):
-    """Tests a task family. A test that takes `level` runs once for each of the family's levels."""
+    """Tests a task family. A test that takes `level` runs once for each of the family's levels.
+
+    `config` holds the options as a task file would give them. The family's `settle` completes them.
+    """
 
     kind = "task_family"
     chance: ClassVar[float] = 0.05
@@ -49,6 +54,8 @@ class FamilySuite(Suite):
     @pytest.fixture
     def family(self) -> Any:
         """Create the family under test."""
+        written = {"family": self.plugin.name, "limits": {}, "options": dict(self.config)}
+        self.config = self.plugin.settle(written, Path())["options"]
         return self.build()
 
     @pytest.fixture
@@ -67,9 +74,12 @@ class FamilySuite(Suite):
         assert printed_words and printed_words[-1] == digest(items), process.stderr
 
     def test_the_splits_share_no_content(self, family: Family, level: str) -> None:
-        count = family.levels[level].eval_items
-        items = [item for split in SPLITS for item in draw(family, level, split, count, "conformance")]
-        assert len({digest(family.content(item)) for item in items}) == len(SPLITS) * count
+        count = self._task(family, level).eval_items
+        splits = {split: draw(family, level, split, count, "conformance") for split in SPLITS}
+        contents = {split: {digest(family.content(item)) for item in items} for split, items in splits.items()}
+        # A test split that the user gave is used whole, and may repeat an item.
+        test_count = len(contents["test"]) if family.has_official_test else count
+        assert len(set().union(*contents.values())) == 2 * count + test_count
 
     def test_the_solver_scores_1_within_the_limits(self, family: Family, level: str, sample: list[Item]) -> None:
         for dialect in {model.dialect for model in family.levels[level].models}:
@@ -133,9 +143,12 @@ class FamilySuite(Suite):
                         assert score == 0, both
 
     def test_the_starter_and_the_reference_job_pass_validation(self, family: Family, level: str) -> None:
-        task = self.engine().task(f"{family.name}:{level}").model_copy(update={"options": dict(self.config)})
+        task = self._task(family, level)
         for files in (family.starter(task), family.reference(task)):
             assert self.validate(files, family, task).problems == ()
+
+    def _task(self, family: Family, level: str) -> Task:
+        return self.engine().task(f"{family.name}:{level}", options=self.config)
 
 
 def _solve(family: Family, item: Item) -> Solution:
@@ -145,7 +158,9 @@ def _solve(family: Family, item: Item) -> Solution:
 def _replay(family: Family, level: str, item: Item, solution: Solution, dialect: DialectName) -> tuple[float, Rollout]:
     """Play a solution's calls and answer through the real tools, and return its score and the rollout."""
     item = copy.deepcopy(item)
-    rules = Rules(family.system_prompt, describe_tools(family), dialect, family.levels[level].limits.max_turns)
+    tools, max_turns = describe_tools(family), family.levels[level].limits.max_turns
+    # The family's choices are left out of the rules, so that the grader gets the answer exactly as it was given.
+    rules = Rules(family.system_prompt, tools, dialect, max_turns, plain=family.plain_replies and not tools)
     rollout = asyncio.run(roll_out(Replay(solution, rules), item["prompt"], tool_caller(family, item), rules))
     return family.grade(item, rollout), rollout
 

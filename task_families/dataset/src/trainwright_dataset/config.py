@@ -6,7 +6,9 @@ from pydantic import Field, field_validator
 
 from trainwright import Item, Table
 
-BUILT_IN_GRADERS = ("exact", "numeric", "choice")
+BUILT_IN_GRADERS = ("exact", "numeric", "choice", "json")
+MAX_CHOICES = 10_000
+MAX_TRAIN_ROWS = 2_000_000
 
 
 class DatasetInfo(Table):
@@ -15,16 +17,32 @@ class DatasetInfo(Table):
     sha256: str
     """The hash of the data file."""
     example: Item
-    """The worked example, which is the first train item."""
+    """The first train item. A task with tools shows it as the worked example."""
     choices: tuple[str, ...] = ()
     source: str = ""
     """The text of the user's `code` file."""
+    version: int = 1
+    """The version of the family that loaded the task. A task of version 1 keeps its items, prompt and call format."""
+    test_sha256: str | None = None
+    dev_sha256: str | None = None
+    requested_eval_items: int | None = None
+    """The task file's own `eval_items`, which sets the size of the held-out splits if there is a test file."""
+    worked: bool = False
+    """Whether the answers show their working before the final answer."""
+    lists_choices: bool = True
+    """Whether the system prompt lists the choices."""
+    notes: tuple[str, ...] = ()
+    """Sentences that tell the user what was inferred."""
 
 
 class ReadOptions(Table):
     """The options that decide which items a file gives."""
 
     file: str = Field(min_length=1)
+    test_file: str | None = Field(default=None, min_length=1)
+    """A file whose rows are the whole test split."""
+    dev_file: str | None = Field(default=None, min_length=1)
+    """A file whose rows are the dev split."""
     prompt: tuple[str, ...] = Field(default=("prompt",), min_length=1)
     """The column or columns that make up the prompt."""
     answer: str = "answer"
@@ -34,15 +52,15 @@ class ReadOptions(Table):
     keep: tuple[str, ...] = ()
     """More columns to keep in each item, under "row"."""
     grader: str = "exact"
-    """A built-in grader, or the name of a function in the user's `code` file."""
-    choices: tuple[str, ...] = ()
+    """A built-in grader, or the name of a function in the `code` file. It is inferred if the task file names none."""
+    choices: tuple[str, ...] = Field(default=(), max_length=MAX_CHOICES)
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numeric answers. By default it is inferred from the file."""
     encoding: str | None = None
     quoted: bool = True
     """Set this to false if the quotation marks in a CSV file are plain text."""
-    train_rows: int = Field(default=20_000, ge=8, le=200_000)
-    """The most train rows that a job gets."""
+    train_rows: int | None = Field(default=None, ge=8, le=MAX_TRAIN_ROWS)
+    """The most train rows that a job gets. By default it gets them all."""
 
     @field_validator("prompt", "keep", mode="before")
     @classmethod
@@ -59,6 +77,8 @@ class DatasetConfig(ReadOptions):
     tolerance: float = Field(default=0, ge=0)
     """How far a numeric reply may be from the answer."""
     system_prompt: str | None = Field(default=None, max_length=4000)
+    list_choices: bool | None = None
+    """Whether the system prompt lists the choices. By default it does if they are few, or if sft is not allowed."""
     found: DatasetInfo | None = None
     """`Dataset.settle` fills this in when the task is loaded."""
 

@@ -5,17 +5,15 @@ import functools
 import sys
 import types
 from collections.abc import Iterator
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from trainwright import ConfigError, Tool, derive_seed, open_text
-from trainwright_dataset import graders
 from trainwright_dataset.config import BUILT_IN_GRADERS, DatasetConfig
 
 _MAX_SOURCE_CHARACTERS = 100_000
-_RESERVED_NAMES = {"GRADER", "OPTIONS", "TRAIN", "make_task", "well_formed", "graded", "NUMBER"}
-"""The names that environment.py defines after the user's code, apart from the functions of graders.py."""
+_RESERVED_NAMES = {"GRADER", "OPTIONS", "TRAIN", "make_task", "well_formed", "graded"}
+"""The names that environment.py defines after the user's code."""
 
 
 def read_code(config: DatasetConfig, folder: Path) -> str:
@@ -62,23 +60,8 @@ def load_definitions(source: str) -> dict[str, Any]:
     return vars(module)
 
 
-def build_environment(config: DatasetConfig, source: str, grader_options: dict[str, Any]) -> str:
-    """Return environment.py for the starter and the reference job: the user's code, the graders and the template."""
-    if config.grader in BUILT_IN_GRADERS:
-        grading_call = 'matches(GRADER, rollout.answer, task["answer"], OPTIONS)'
-    else:
-        grading_call = f"{config.grader}(task, rollout)"
-    files = resources.files(__package__)
-    template = (files / "environment.py.txt").read_text("utf-8")
-    environment = (files / "graders.py").read_text("utf-8") + template.format(
-        grader=config.grader, options=grader_options, grading=grading_call, tools=", ".join(config.tools)
-    )
-    return f"{source}\n{environment}" if source else environment
-
-
 def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any]) -> None:
-    grader_functions = {name for name, value in vars(graders).items() if isinstance(value, types.FunctionType)}
-    if clashes := sorted((_RESERVED_NAMES | grader_functions) & definitions.keys()):
+    if clashes := sorted(_RESERVED_NAMES & definitions.keys()):
         raise ConfigError(f"{path}: the starter's environment.py uses the name {clashes[0]}: choose another")
     for module in _imported_modules(source):
         if module.partition(".")[0] not in sys.stdlib_module_names:
