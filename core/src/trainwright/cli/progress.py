@@ -6,6 +6,7 @@ from trainwright.cli.terminal import format_duration, print_note
 from trainwright.jobs.result import Progress
 
 _SILENT_STAGE_ENDINGS = ("starting", ": queued")
+_MOST_LINES_PER_ACTIVITY = 100
 
 
 class ProgressPrinter:
@@ -14,9 +15,11 @@ class ProgressPrinter:
     def __init__(self, *, many_episodes: bool) -> None:
         self._many_episodes = many_episodes
         self._started = time.monotonic()
+        self._printed_part: dict[tuple[str, str], int] = {}
+        """The hundredth of each long activity that was printed last, by episode and activity."""
 
     def __call__(self, episode: str, progress: Progress) -> None:
-        if self._is_silent(progress):
+        if self._is_silent(progress) or self._is_too_soon(episode, progress):
             return
         parts = [f"[{format_duration(time.monotonic() - self._started)}]"]
         if self._many_episodes and episode:
@@ -35,3 +38,12 @@ class ProgressPrinter:
             return True
         # A line for every turn of every agent would bury the rest, so only each agent's first turn is shown.
         return self._many_episodes and progress.stage == "agent" and progress.step != 1
+
+    def _is_too_soon(self, episode: str, progress: Progress) -> bool:
+        """Return whether an activity of many steps already has a line for this hundredth of them."""
+        if progress.step is None or not progress.steps or progress.steps <= _MOST_LINES_PER_ACTIVITY:
+            return False
+        part = progress.step * _MOST_LINES_PER_ACTIVITY // progress.steps
+        previous = self._printed_part.get((episode, progress.stage))
+        self._printed_part[episode, progress.stage] = part
+        return part == previous

@@ -1,10 +1,14 @@
 """The reports on an episode and on a run, which several commands print."""
 
-from collections.abc import Mapping
+import statistics
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from trainwright.cli.terminal import format_duration, format_number, format_table, format_usd, with_mark
+from trainwright.inputs.tables import flatten
 from trainwright.jobs.settings import Stage
+from trainwright.json_lines import read_json_lines
 from trainwright.records.episode import Episode
 from trainwright.tasks.task import GRPO
 
@@ -73,16 +77,30 @@ def _agent_rows(episode: Episode) -> list[Row]:
 
 
 def _job_rows(episode: Episode) -> list[Row]:
-    """Describe the job in one row if it is a single GRPO stage, and otherwise add a row for each stage."""
+    """Describe the job in one row if it is a single GRPO stage, and otherwise add rows for each stage."""
     if episode.settings is None:
         return []
     base_model, stages = episode.settings.base_model, episode.settings.stages
     if [stage.method for stage in stages] == [GRPO]:
         return [("job", with_mark(f"{base_model}, {_schedule(stages[0])}", "cached", episode.cached))]
     rows: list[Row] = [("job", with_mark(base_model, "cached", episode.cached))]
+    metrics_file = Path(episode.path, "metrics.jsonl")
+    metrics = read_json_lines(metrics_file) if metrics_file.is_file() else []
     for number, stage in enumerate(stages, 1):
+        other_keys = stage.model_dump(exclude={"method", "steps", "learning_rate"})
         rows.append((f"  stage {number}", f"{stage.method}, {_schedule(stage)}"))
+        rows.append(("", ", ".join(f"{'.'.join(key)} {value}" for key, value in flatten(other_keys) if value != {})))
+        if lines := [line for line in metrics if line.get("stage", 1) == number]:
+            rows.append(("", _outcome(stage, lines)))
     return rows
+
+
+def _outcome(stage: Stage, lines: Sequence[Mapping[str, Any]]) -> str:
+    """Compare a stage's first step with the mean of its last twentieth, because one batch alone is noisy."""
+    metric = "loss" if stage.method != GRPO and all("loss" in line for line in lines) else "reward"
+    end = statistics.fmean(line[metric] for line in lines[-max(1, len(lines) // 20) :])
+    outcome = f"{metric} {lines[0][metric]:.3f} → {end:.3f}"
+    return f"{outcome}, ended at step {len(lines)}" if len(lines) < stage.steps else outcome
 
 
 def _schedule(stage: Stage) -> str:

@@ -5,7 +5,7 @@ from importlib import resources
 from pathlib import Path
 
 # These files are joined into one script, so they share a scope. app.js starts the viewer and must be last.
-_SCRIPTS = ("format", "elements", "source", "charts", "lists", "run", "step", "episode", "fleet", "app")
+_SCRIPTS = ("format", "elements", "source", "charts", "lists", "run", "step", "stages", "episode", "fleet", "app")
 _BASE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 
 

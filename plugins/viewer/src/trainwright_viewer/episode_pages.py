@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 from trainwright import Archive, Baseline, Episode, TrainwrightError
 from trainwright_viewer.files import FileDiff, HomeFiles, diff_files
+from trainwright_viewer.stages import StageCurve, stage_curves
 
 _TRANSCRIPTS_FILE = "hidden_eval.jsonl"
 _METRICS_FILE = "metrics.jsonl"
@@ -26,7 +27,7 @@ class ItemScores(TypedDict):
 
 class EpisodePage(TypedDict):
     episode: dict[str, Any]
-    """The episode's summary. Each experiment in it also has its `settings` and its training `curve`."""
+    """The episode's summary. Each experiment in it also has its `base_model` and its `stages`."""
     trained_at: int | None
     """The outer step that used the episode."""
     weights: dict[str, float]
@@ -40,8 +41,8 @@ class EpisodePage(TypedDict):
     """The agent's changes to the files that it started with."""
     probes: list[list[dict[str, Any]]]
     """The problems that validation found in each submission."""
-    curve: list[dict[str, Any]]
-    """The metrics of each inner training step."""
+    stages: list[StageCurve]
+    """The stages of the submitted job."""
     log: str
     items: list[ItemScores]
 
@@ -61,8 +62,9 @@ def episode_page(archive: Archive, episode_id: str) -> EpisodePage:
     folder = Path(episode.path)
     summary = summary_without_path(episode)
     for row, experiment in zip(summary["experiments"], episode.experiments, strict=True):
-        row["settings"] = experiment.settings.model_dump()
-        row["curve"] = files.read_json_lines(folder / "experiments" / str(experiment.number) / _METRICS_FILE)
+        metrics = files.read_json_lines(folder / "experiments" / str(experiment.number) / _METRICS_FILE)
+        row["base_model"] = experiment.settings.base_model
+        row["stages"] = stage_curves(experiment.settings, metrics)
     starter_files = json.loads(files.read_text(folder / "first_files.json") or "{}")
     job_files = files.read_job(episode)
     return EpisodePage(
@@ -74,7 +76,7 @@ def episode_page(archive: Archive, episode_id: str) -> EpisodePage:
         files=job_files,
         diff=diff_files(starter_files, job_files),
         probes=[[problem.model_dump() for problem in problems] for problems in episode.submissions],
-        curve=files.read_json_lines(folder / _METRICS_FILE),
+        stages=stage_curves(episode.settings, files.read_json_lines(folder / _METRICS_FILE)),
         log=files.read_text(folder / "job.log")[-_MAX_LOG_CHARACTERS:],
         items=_item_scores(files, episode),
     )

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
-from trainwright import Archive, Episode, TrainwrightError
+from trainwright import Archive, Episode, GrpoStage, JobSettings, TrainwrightError
 from trainwright_viewer.episode_pages import summary_without_path
 from trainwright_viewer.files import HomeFiles, diff_files
 
@@ -118,14 +118,24 @@ def _compare_episodes(files: HomeFiles, episodes: Sequence[Episode]) -> list[dic
     rewards = [episode.reward for episode in ranked if episode.reward is not None]
     code_by_episode = {episode.id: _job_code(files, episode) for episode in ranked if episode.passed}
     best_code = next(iter(code_by_episode.values()), {})
+    by_stage = any(episode.settings and episode.settings.stage for episode in ranked)
     summaries = []
     for episode in ranked:
         summary = summary_without_path(episode)
         summary["advantage"] = None if episode.reward is None else episode.reward - statistics.fmean(rewards)
-        summary["settings"] = dict(_flatten(episode.settings.model_dump())) if episode.settings else None
+        summary["settings"] = _job_settings(episode.settings, by_stage) if episode.settings else None
         summary["code"] = diff_files(best_code, code_by_episode[episode.id]) if episode.passed else None
         summaries.append(summary)
     return summaries
+
+
+def _job_settings(settings: JobSettings, by_stage: bool) -> dict[str, Any]:
+    """Return a job's settings by dotted key. With `by_stage`, the keys of a stage begin with its number."""
+    if not by_stage:
+        return dict(_flatten(settings.model_dump()))
+    shared = settings.model_dump(exclude={"stage", *GrpoStage.model_fields})
+    stages = {f"stage {number}": stage.model_dump() for number, stage in enumerate(settings.stages, 1)}
+    return dict(_flatten(shared | stages))
 
 
 def _job_code(files: HomeFiles, episode: Episode) -> dict[str, str]:

@@ -99,12 +99,13 @@ function diffBlocks(fileDiffs) {
   });
 }
 
-function conversation(messages) {
+/** Return a block for each message. `earlier` marks messages that came with an item, and that the model did not write. */
+function conversation(messages, { earlier = false } = {}) {
   return messages.map((message) =>
     el(
       "div",
-      { class: message.role === "assistant" ? "message assistant" : "message" },
-      el("div", { class: "faint" }, message.role),
+      { class: message.role === "assistant" && !earlier ? "message assistant" : "message" },
+      el("div", { class: "faint" }, earlier ? `${message.role}, earlier turn` : message.role),
       message.content ? textBlock(message.content) : null,
       (message.tool_calls ?? []).map(toolCallBlocks),
     ),

@@ -8,6 +8,7 @@ async function episodeView([episodeId]) {
     episodeFacts(data),
     episode.error ? card("Error", el("pre", { class: "bad" }, episode.error)) : null,
     el("div", { class: "pair" }, rewardCard(data), trainingCurveCard(data)),
+    data.stages.length > 0 && stagesCard(data),
     episode.experiments.length > 0 && experimentsCard(episode),
     items.length > 0 && itemCards(data),
     el(
@@ -106,42 +107,12 @@ function rewardNotes(episode, baselines) {
   return notes;
 }
 
-/** Chart the inner training reward, together with each experiment's reward or, without experiments, the rubric. */
-function trainingCurveCard({ episode, curve }) {
-  function curveTrace(name, steps, getValue, colourIndex) {
-    const x = steps.map((row) => row.step);
-    return lineTrace(name, x, steps.map(getValue), seriesColour(colourIndex));
-  }
-
-  const { experiments } = episode;
-  const getReward = (row) => row.reward;
-  const traces = [];
-  // A chosen experiment is the final job, so its curve is already among the experiments.
-  if (!episode.chosen) traces.push(curveTrace("training reward", curve, getReward, experiments.length));
-  if (experiments.length) {
-    for (const [index, experiment] of experiments.entries()) {
-      traces.push(curveTrace(`experiment ${experiment.number}`, experiment.curve, getReward, index));
-    }
-  } else {
-    for (const [index, name] of Object.keys(curve[0]?.rubric ?? {}).entries()) {
-      traces.push(curveTrace(name, curve, (row) => row.rubric[name], index + 1));
-    }
-  }
-  const lastStep = Math.max(0, ...traces.map((trace) => trace.x.length));
-  if (lastStep === 0) {
-    return card("Inner training", faintParagraph(episode.simulated ? "Nothing was trained." : "No curve is stored."));
-  }
-  const layout = { xaxis: stepAxis(lastStep, "inner step"), hovermode: "x" };
-  return card("Inner training", chart("Inner training", traces, { layout }));
-}
-
 function experimentsCard(episode) {
   const rows = episode.experiments.map((experiment) => [
     experiment.number,
     formatNumber(experiment.dev_score),
-    shortModelName(experiment.settings.base_model),
-    experiment.settings.steps,
-    experiment.settings.learning_rate,
+    shortModelName(experiment.base_model),
+    experiment.stages.map((stage) => el("div", { title: describeSettings(stage.settings) }, describeStage(stage))),
     experiment.tokens,
     [
       experiment.number === episode.chosen && el("strong", {}, "chosen "),
@@ -149,7 +120,7 @@ function experimentsCard(episode) {
       experiment.error && wrappingText(experiment.error),
     ],
   ]);
-  return card("Experiments", table(["", "dev score", "model", "steps", "learning rate", "tokens", ""], rows));
+  return card("Experiments", table(["", "dev score", "model", "stages", "tokens", ""], rows));
 }
 
 function itemCards({ episode, items }) {
@@ -187,12 +158,16 @@ async function itemView([episodeId, index]) {
     factList([
       ["split", episode.split],
       ["model", shortModelName(episode.base_model)],
-      after.item.answer != null && ["right answer", String(after.item.answer)],
+      after.item.answer != null && ["right answer", answerText(after.item.answer)],
     ]),
     el("div", { class: "pair" }, transcriptCard("Before training", before), transcriptCard("After training", after)),
     el("section", {}, collapsible("The whole item", el("pre", {}, JSON.stringify(after.item, null, 2)))),
   ];
   return { data, render };
+}
+
+function answerText(answer) {
+  return typeof answer === "string" ? answer : JSON.stringify(answer);
 }
 
 function transcriptCard(title, transcript) {
@@ -202,9 +177,17 @@ function transcriptCard(title, transcript) {
     { class: transcript.score >= 1 ? "good" : "bad" },
     `: score ${roundTo(transcript.score, 3)}`,
   );
+  // An item's own system message takes the place of the task's, so it is not among the earlier turns.
+  const earlierCount = (transcript.item.earlier_messages ?? []).filter(
+    (message, index) => index > 0 || message.role !== "system",
+  ).length;
+  const start = transcript.messages[0]?.role === "system" ? 1 : 0;
+  const end = start + earlierCount;
   return card(
     [title, score],
-    conversation(transcript.messages),
+    conversation(transcript.messages.slice(0, start)),
+    conversation(transcript.messages.slice(start, end), { earlier: true }),
+    conversation(transcript.messages.slice(end)),
     faintParagraph(`Stop reason: ${transcript.stop_reason}.`),
   );
 }

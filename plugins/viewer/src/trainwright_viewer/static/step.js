@@ -66,7 +66,7 @@ function groupCard(group, index) {
 /** Return the keys of the job settings on which these episodes do not all agree. */
 function differingSettings(episodes) {
   const keys = unique(episodes.flatMap((episode) => Object.keys(episode.settings)));
-  return keys.filter((key) => unique(episodes.map((episode) => episode.settings[key])).length > 1);
+  return keys.filter((key) => unique(episodes.map((episode) => String(episode.settings[key]))).length > 1);
 }
 
 /** Return a table with a column for each episode of a group. */
@@ -87,6 +87,7 @@ function groupTable({ episodes, trained }, settingKeys, codeDiffers) {
 
 function settingCell({ settings }, key) {
   if (!settings) return null;
+  if (!(key in settings) && key.startsWith("stage ")) return null;
   const text = key === "base_model" ? shortModelName(settings[key]) : String(settings[key] ?? "default");
   return text.length > WRAP_SETTING_ABOVE_CHARACTERS ? wrappingText(text) : text;
 }
