@@ -8,7 +8,8 @@ from trainwright.errors import ConfigError, InfrastructureFault
 from trainwright.rollout.digest import digest
 from trainwright.tasks.task import Model
 
-_MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_TOKENIZER_FILES = ["*.jinja", "*.txt", "*.model", "*.model.v*", "*.tiktoken", "*.spm", "*.bpe", "*.codes", "*.vocab"]
+_MODEL_FILES = ["*.json", "*.safetensors", *_TOKENIZER_FILES]
 _CONTENT_SUFFIXES = (".safetensors", ".bin", ".json", ".jinja", ".model", ".txt")
 
 

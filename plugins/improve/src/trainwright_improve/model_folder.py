@@ -1,25 +1,78 @@
 """The format of an exported model: its weights, and a manifest of everything else that its evaluation used."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from trainwright import ConfigError, Model, Rules, Stored, Task, TrainwrightError, current_revision, open_text
+from trainwright import (
+    ConfigError,
+    Family,
+    Model,
+    Rules,
+    Stored,
+    Task,
+    TrainwrightError,
+    current_revision,
+    download_model,
+    open_text,
+)
 
 MANIFEST_FILE = "trainwright.json"
 
+ReplyFormat = Literal["text", "number", "marked", "json", "other"]
+"""What a reply's answer is: all of it, its final number, the text after ####, its JSON, or something else."""
+
+_SAMPLE_REPLIES = ("3 and 4 make 7.\n#### 1,200.50", "It is [1].\n#### Some Text", 'See  {"A":[]}.', "[1]\n#### [2]")
+_SAMPLE_ANSWERS: dict[ReplyFormat, tuple[str | None, ...]] = {
+    "text": _SAMPLE_REPLIES,
+    "number": ("1200.5", None, None, "2"),
+    "marked": ("1,200.50", "Some Text", 'See  {"A":[]}.', "[2]"),
+    "json": (None, "[1]", '{"A": []}', None),
+}
+"""The answers that a family of each reply format reads from the sample replies."""
+
 
 class Manifest(Stored):
-    """What an exported model needs in order to answer as it did when it was scored."""
+    """What an exported model needs in order to answer as it did when it was scored.
 
-    format: Literal[1] = 1
+    Format 2 adds plain replies, choices, and answers that the family reads from a reply. A release that knows only
+    format 1 would ignore those and answer differently, so it must refuse such a folder.
+    """
+
+    format: Literal[1, 2] = 1
     episode: str
     task: Task
     model: Model
     """The base model."""
     rules: Rules
     """The prompt, tools and limits of the evaluation. The job may have trained with different ones."""
+    labels: dict[str, str] = Field(default={}, exclude_if=lambda labels: not labels)
+    """The user's spelling of each of the rules' choices."""
+    reply_format: ReplyFormat = Field(default="text", exclude_if=lambda name: name == "text")
+    """Which lines the model card uses to read a reply. `predict` always asks the family."""
+
+
+def make_manifest(episode: str, task: Task, model: Model, rules: Rules, family: Family) -> Manifest:
+    """Return a manifest in the oldest format that can describe the model."""
+    reads_answers = type(family).read_answer is not Family.read_answer
+    has_new_task_keys = bool({"methods", "environment"} & task.model_dump().keys())
+    return Manifest(
+        format=2 if rules.plain or rules.choices or reads_answers or has_new_task_keys else 1,
+        episode=episode,
+        task=task,
+        model=model,
+        rules=rules,
+        labels={choice: family.read_answer(choice) or choice for choice in rules.choices},
+        reply_format="text" if rules.choices else _reply_format(family),
+    )
+
+
+def _reply_format(family: Family) -> ReplyFormat:
+    """Find out how a family reads replies by showing it samples, because a family declares only the method."""
+    answers = tuple(family.read_answer(reply) for reply in _SAMPLE_REPLIES)
+    return next((name for name, expected in _SAMPLE_ANSWERS.items() if answers == expected), "other")
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -54,3 +107,14 @@ def check_base_model(model: Model) -> None:
         raise TrainwrightError(
             f"the adapter needs the base model in {folder}, which is gone or has changed. Restore that folder"
         )
+
+
+def longest_context(folder: Path, base_model: Model) -> int | None:
+    """Return the most tokens that an exported model can attend to, or None if its config.json does not say."""
+    model_folder = folder if has_all_weights(folder) else download_model(base_model)
+    config = json.loads((model_folder / "config.json").read_text("utf-8"))
+    config = config.get("text_config") or config
+    lengths = [config.get("max_position_embeddings"), config.get("n_positions")]
+    if config.get("use_sliding_window", True):
+        lengths.append(config.get("sliding_window"))
+    return min((length for length in lengths if isinstance(length, int)), default=None)

@@ -1,6 +1,7 @@
 """The evaluator `torch`."""
 
 import contextlib
+import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -54,5 +55,11 @@ class TorchEvaluator(Evaluator):
         # A 16-bit type would round much of a small LoRA update away.
         network = transformers.AutoModelForCausalLM.from_pretrained(base_folder, dtype="float32")
         merged = peft.PeftModel.from_pretrained(network, adapter).merge_and_unload()
+        generation_file = base_folder / "generation_config.json"
+        if generation_file.is_file():
+            # Transformers refuses to save some generation configs that it loads, so the file is copied instead.
+            merged.generation_config = transformers.GenerationConfig()
         merged.save_pretrained(folder)
+        if generation_file.is_file():
+            shutil.copyfile(generation_file, folder / generation_file.name)
         transformers.AutoTokenizer.from_pretrained(base_folder).save_pretrained(folder)

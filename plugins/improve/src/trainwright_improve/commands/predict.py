@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from trainwright.commands import CommandContext, print_note, shared_options
-from trainwright_improve.prediction import answer_questions
+from trainwright_improve.prediction import Answer, answer_questions
 
 
 @click.command("predict")
@@ -22,10 +22,11 @@ from trainwright_improve.prediction import answer_questions
 )
 @shared_options
 @click.pass_obj
-def command(context: CommandContext, folder: Path, questions: Sequence[str], file: Path | None) -> None:
+def command(context: CommandContext, folder: Path, questions: Sequence[str], file: Path | None) -> int:
     """Answer questions with an exported model, one answer on each line.
 
-    Without QUESTIONS or --file, each line of standard input is a question.
+    Without QUESTIONS or --file, each line of standard input is a question. A question that gets no answer has
+    "error:" and the cause on its line, and the exit code is then 1.
     """
     if questions and file:
         raise click.UsageError("give questions or --file, not both")
@@ -36,12 +37,16 @@ def command(context: CommandContext, folder: Path, questions: Sequence[str], fil
     # An evaluator may print its log, but standard output must hold only the answers.
     with contextlib.redirect_stdout(sys.stderr):
         predictions = context.run(lambda engine: answer_questions(engine, folder, file or questions))
-    lines = [_on_one_line(answer.answer or "") for answer in predictions.answers]
-    context.emit(asdict(predictions), "\n".join(lines))
+    answers = predictions.answers
+    context.emit(asdict(predictions), "\n".join(map(_line_of, answers)))
     if predictions.score is not None:
-        graded = sum(answer.score is not None for answer in predictions.answers)
+        graded = sum(answer.score is not None for answer in answers)
         print_note(f"score {predictions.score:.3f} on {graded} known answers")
+    errors = [f"error: question {number}: {answer.error}" for number, answer in enumerate(answers, 1) if answer.error]
+    for error in errors:
+        print_note(error)
+    return 1 if errors else 0
 
 
-def _on_one_line(text: str) -> str:
-    return " ".join(text.split())
+def _line_of(answer: Answer) -> str:
+    return f"error: {answer.error}" if answer.answer is None else " ".join(answer.answer.split())
