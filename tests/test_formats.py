@@ -6,6 +6,8 @@
   run also has the episodes of step 2, whose update failed. These formats are numbered apart from the home's.
 - `jobs-1` has a home of format 1 with three jobs: the starter, scored on the hidden split; an experiment of 3 steps,
   scored on the dev split; and the reference job, which finished on the local provider after its controller was killed.
+- `models-N` has exported models of manifest format N, for data sets of labels and of numbers. Each folder also has
+  questions, and in `seen.json` what `predict` returned for them and what it showed to a model that echoed them.
 """
 
 import contextlib
@@ -13,20 +15,25 @@ import json
 import shutil
 import tarfile
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from echo_model import echo_questions
 from fake_tinker import FakeTinker
 from stand_ins import SUBMIT, Script, edit
 from trainwright.store.home import Home
 from trainwright.store.migrations import MIGRATIONS
+from trainwright_improve import predict
+from trainwright_improve.model_folder import Manifest, read_manifest
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 each_home_format = pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
 each_checkpoint_format = pytest.mark.parametrize("version", [1])
+each_model_format = pytest.mark.parametrize("version", get_args(Manifest.model_fields["format"].annotation))
 
 
 def unpack(name, *, keep_config=False):
@@ -65,6 +72,19 @@ def test_a_home_of_each_format_opens_whole_and_goes_on(lab, version):
         assert home.queue.counts().keys() == {"done"}
         with_jobs = [episode for episode in home.episodes.matching() if episode.passed]
         assert [home.episodes.recipe(episode).job.hash for episode in with_jobs] == [e.job_hash for e in with_jobs]
+
+
+@each_model_format
+async def test_an_exported_model_of_each_format_is_prompted_and_answers_as_it_did(lab, monkeypatch, version):
+    unpack(f"models-{version}", keep_config=True)
+    folders = list(Path("models").iterdir())
+    assert [read_manifest(folder).format for folder in folders] == [version, version]
+    for folder in folders:
+        then = json.loads((folder / "seen.json").read_text())
+        shown = echo_questions(monkeypatch)
+        async with lab.engine() as engine:
+            assert covers(await predict(engine, folder, folder / "questions.jsonl"), then["predict"]), folder
+        assert shown == then["shown"], folder
 
 
 @each_checkpoint_format
