@@ -98,8 +98,6 @@ def test_every_way_of_saving_a_file_gives_the_same_items(name):
         ("Question,Answer,answer\n", {}, "two columns are named 'Answer'"),
         ("Question,Answer\na,1\nHalf of 7?,3,5\n", {}, "data.csv:3: it has 3 cells, and the header has 2"),
         ('Question,Answer\na,1\n"b,2\nc,3\n', {}, "data.csv:3: a quotation mark is not closed"),
-        ('[\n{"Question": "a"}]', {"name": "data.json"}, "data.json:1: this is not one whole JSON object"),
-        ('{"Question": "a", "Answer": [1]}', {}, "Answer must be text or a number"),
         ("Question,Answer\na,\nb,\n", {}, "2 rows have no prompt or no answer"),
         (csv_text(ROWS[:12]), {}, "12 distinct, complete rows do not fill four splits"),
         (csv_text(), {"group_by": "Answer", "task_keys": "eval_items = 99"}, "this file allows at most 75"),

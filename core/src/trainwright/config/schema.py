@@ -11,7 +11,7 @@ from trainwright.inputs.tables import Key, Table, flatten, validate
 from trainwright.plugin import Plugin
 
 TASK_FILE_SUFFIXES = (".toml", ".json")
-DATA_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl")
+DATA_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq")
 PLUGIN_TABLES = {
     "agent": "agent",
     "provider": "provider",

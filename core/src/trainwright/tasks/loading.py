@@ -1,5 +1,7 @@
-"""Builds a task from `family[:level]`, a task file or a data file."""
+"""Builds a task from `family[:level]`, a task file, a data file or the name of a Hugging Face data set."""
 
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,13 @@ from trainwright import defaults
 from trainwright.config.schema import DATA_FILE_SUFFIXES, TASK_FILE_SUFFIXES, Settings
 from trainwright.errors import ConfigError
 from trainwright.inputs.tables import Table, suggestion, validate
-from trainwright.inputs.text import read_table
+from trainwright.inputs.text import MAX_FILE_BYTES, read_table, read_text
 from trainwright.registry import Registry
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
 from trainwright.tasks.task import GRPO, Task
+
+_DATA_SET_PREFIX = "hf:"
 
 
 class _TaskFile(Table):
@@ -51,7 +55,7 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
         completed = _TaskFile(**family.settle(written.model_dump(exclude_none=True), folder))
         table = _with_level_defaults(completed, family, folder)
     except ConfigError as error:
-        names_the_file = str(error).startswith(f"{Path(spec).expanduser().resolve()}:")
+        names_the_file = str(error).startswith((f"{Path(spec).expanduser().resolve()}:", f"{spec}:"))
         raise ConfigError(str(error) if names_the_file else f"{spec}: {error}") from None
     task = validate(Task, table, lambda _: spec)
     if len({model.name for model in task.models}) < len(task.models):
@@ -85,12 +89,31 @@ def family_of(task: Task, registry: Registry) -> Family:
 def _read_spec(spec: str) -> tuple[_TaskFile, Path]:
     """Return the keys that `spec` gives, and the folder that their relative paths start from."""
     path = Path(spec).expanduser()
+    if spec.startswith(_DATA_SET_PREFIX) or path.suffix.lower() in DATA_FILE_SUFFIXES or _holds_json_rows(path):
+        return _TaskFile(family=defaults.DATA_FILE_FAMILY, options={"file": spec}), Path()
     if path.suffix.lower() in TASK_FILE_SUFFIXES:
         return validate(_TaskFile, read_table(path), lambda _: spec), path.parent
-    if path.suffix.lower() in DATA_FILE_SUFFIXES:
-        return _TaskFile(family=defaults.DATA_FILE_FAMILY, options={"file": spec}), Path()
     name, _, level = spec.partition(":")
     return _TaskFile(family=name, level=level or None), Path()
+
+
+def _holds_json_rows(path: Path) -> bool:
+    """Tell a .json data file from a .json task file. A file that could be either is taken for a task file."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    if path.stat().st_size > MAX_FILE_BYTES:
+        return True
+    text = read_text(path).lstrip()
+    if re.match(r"\[\s*\{", text):
+        return True
+    try:
+        first, end = json.JSONDecoder().raw_decode(text)
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(first, dict) or "family" in first or "options" in first:
+        return False
+    other_values = [value for key, value in first.items() if key not in _TaskFile.model_fields]
+    return text[end:].lstrip().startswith("{") or any(isinstance(value, list | dict) for value in other_values)
 
 
 def _usable_methods(family: type[Family], settings: Settings, registry: Registry) -> tuple[str, ...]:

@@ -1,178 +1,200 @@
-"""Streams a CSV, TSV or JSON Lines file as rows of text. Cells are never converted, so 007 stays 007."""
+"""Streams a file or a data set as rows that have a prompt and answers, whatever its format."""
 
-import csv
+import contextlib
 import itertools
-import json
 import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
-from trainwright import ConfigError, open_text, parse_json_lines
+from trainwright import ConfigError, open_text
+from trainwright_dataset import chat, hub
+from trainwright_dataset.arrow_source import ArrowSource
+from trainwright_dataset.columns import (
+    CHAT_COLUMNS,
+    MISSING,
+    SYSTEM_COLUMN,
+    Columns,
+    describe_missing_column,
+    find_field,
+)
 from trainwright_dataset.config import ReadOptions
+from trainwright_dataset.csv_source import CsvSource
+from trainwright_dataset.json_source import JsonSource
+from trainwright_dataset.locations import content_hash, locate_files, short_name
+from trainwright_dataset.source import Record, RecordSource
+from trainwright_dataset.values import as_text
 
-_DELIMITERS = ",;\t|"
-_HEADER_SEARCH_LINES = 50
-_MAX_LINE_CHARACTERS = 1 << 20
-_BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip")
+__all__ = ["Row", "RowReader", "content_hash", "locate_files", "short_name"]
+
+MAX_TEXT_FILE_BYTES = 2 << 30
+_UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".gz", ".zip")
+_PARQUET_SUFFIXES = (".parquet", ".pq")
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_JSON_START = re.compile(r"\s*(\{|\[\s*(\{|$))")
 _DOS_END_OF_FILE = "\x1a"
-_INVISIBLE_CHARACTERS = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b")
-"""This table turns no-break spaces into plain spaces, and removes zero-width characters."""
-
-Row = tuple[int, dict[str, str]]
-"""A row's line number, and its cells under the column names that the caller asked for."""
 
 
-class _HeaderCandidate(NamedTuple):
+class Row(NamedTuple):
     line: int
-    delimiter: str
-    cells: list[str]
+    """The row's line in a CSV or JSON Lines file. In other formats it is the row's number, counted from 1."""
+    cells: dict[str, str]
+    """The text of each column, under the name that the task gave it."""
+    answers: tuple[str, ...] = ()
+    """Every right answer."""
+    earlier: tuple[dict[str, str], ...] = ()
+    """The messages that come before the prompt, if the row is a conversation."""
 
 
 class RowReader:
-    """Iterates over a file's rows, and raises ConfigError with a line number if the file is malformed.
+    """Iterates over the rows of a file or a data set, and raises ConfigError with a position if one is malformed.
 
-    The `required` columns must exist. A missing `optional` column gives empty cells. Column names match whatever their
-    case and spacing. `encoding` and `delimiter` are set once iteration has started.
+    Column names match whatever their case and spacing. Without `needs_answers`, the answer's column may be missing.
+    `encoding` and `delimiter` are set once iteration has started, and `notes` once it has ended.
     """
 
-    def __init__(self, path: Path, options: ReadOptions, required: Sequence[str], optional: Sequence[str] = ()) -> None:
-        self._path = path
-        self._options = options
-        self._required = required
-        self._column_keys = {name: _column_key(name) for name in (*required, *optional)}
+    def __init__(self, location: str, options: ReadOptions, *, needs_answers: bool = True) -> None:
+        self.location = location
         self.encoding = ""
-        self.delimiter = ""
+        self._options = options
+        self._needs_answers = needs_answers
+        self._columns = Columns(options, needs_answers)
+        self._source: RecordSource = ArrowSource(location, self._columns)
 
-    def __iter__(self) -> Iterator[Row]:
-        suffix = self._path.suffix.lower()
-        if suffix in _BINARY_SUFFIXES:
-            raise ConfigError(f"{self._path}: this format cannot be read: save it as CSV, TSV or JSON Lines first")
-        with open_text(self._path, self._options.encoding) as file:
-            self.encoding = file.encoding
-            lines = self._read_lines(file)
-            first_lines = list(itertools.islice(lines, _HEADER_SEARCH_LINES))
-            first_text = next((line.strip() for line in first_lines if line.strip()), "")
-            if not first_text:
-                raise ConfigError(f"{self._path}: it is empty")
-            if first_text.startswith("{") or suffix in _JSON_SUFFIXES:
-                yield from self._read_json_rows(itertools.chain(first_lines, lines))
-            else:
-                header_line, header = self._find_header(first_lines)
-                yield from self._read_csv_rows(itertools.chain(first_lines[header_line:], lines), header_line, header)
+    @property
+    def delimiter(self) -> str:
+        return self._source.delimiter
+
+    @property
+    def notes(self) -> list[str]:
+        """A phrase for each kind of thing that was left out."""
+        unit = "line" if self._source.has_line_numbers else "row"
+        notes = []
+        for description, (first, *others) in self._source.left_out.items():
+            where = f"in {len(others) + 1} rows, from {unit} {first}" if others else f"on {unit} {first}"
+            notes.append(f"{description}, {where}")
+        return notes
 
     def error_at(self, line: int, message: str) -> ConfigError:
-        """Return an error that names the file and the line."""
-        return ConfigError(f"{self._path}:{line}: {message}")
+        """Return an error that names the file and the line or the row."""
+        return self._source.error_at(line, message)
 
-    def _read_lines(self, file: TextIO) -> Iterator[str]:
-        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == _MAX_LINE_CHARACTERS:
-                problem = f"this line reaches the limit of {_MAX_LINE_CHARACTERS} characters"
-                raise self.error_at(number, f"{problem}: put each row or JSON object on a line of its own")
-            yield line.rstrip(_DOS_END_OF_FILE)
+    def __iter__(self) -> Iterator[Row]:
+        first: tuple[int, Record] | None = None
+        has_rows = False
+        never_found = list(self._columns.required)
+        with self._open() as self._source:
+            for position, record in self._source:
+                first = first or (position, record)
+                if result := self._try_to_read(position, record):
+                    row, missing = result
+                    never_found = [name for name in never_found if name in missing]
+                    has_rows = True
+                    yield row
+        if first and not has_rows:
+            raise ConfigError(f"{self.location}: no row can be used. Left out: {'; '.join(self.notes)}")
+        if first and never_found:
+            raise self.error_at(first[0], describe_missing_column(never_found[0], first[1]))
 
-    def _csv_reader(self, lines: Iterator[str], delimiter: str, *, strict: bool) -> Any:
-        quoting: Any = csv.QUOTE_MINIMAL if self._options.quoted else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
+    @contextlib.contextmanager
+    def _open(self) -> Iterator[RecordSource]:
+        path = Path(self.location)
+        suffix = path.suffix.lower()
+        if suffix in _PARQUET_SUFFIXES or hub.parse_location(self.location):
+            yield ArrowSource(self.location, self._columns)
+            return
+        if suffix in _UNSUPPORTED_SUFFIXES:
+            raise ConfigError(f"{path}: this format cannot be read: save it as CSV, TSV, JSON or Parquet first")
+        if path.is_file() and path.stat().st_size > MAX_TEXT_FILE_BYTES:
+            problem = f"it is larger than the limit of {MAX_TEXT_FILE_BYTES >> 30} GiB for a text file"
+            raise ConfigError(f"{path}: {problem}: save it as Parquet, or use fewer rows")
+        with open_text(path, self._options.encoding) as file:
+            self.encoding = file.encoding
+            lines = (line.rstrip(_DOS_END_OF_FILE) for line in file)
+            first_lines = []
+            for line in lines:
+                first_lines.append(line)
+                if line.strip():
+                    break
+            else:
+                raise ConfigError(f"{path}: it is empty")
+            if suffix in _JSON_SUFFIXES or _JSON_START.match(first_lines[-1]):
+                yield JsonSource(self.location, itertools.chain(first_lines, lines), self._is_row)
+            else:
+                yield CsvSource(self.location, itertools.chain(first_lines, lines), self._columns, self._options)
 
-    def _find_header(self, first_lines: Sequence[str]) -> tuple[int, list[str]]:
-        """Find the first line that names every required column under some delimiter, and set `delimiter`.
+    def _is_row(self, record: Record) -> bool:
+        fields = {name: find_field(record, name) for name in self._columns.names}
+        return fields[self._options.prompt[0]] is not MISSING or self._find_turns(record, fields) is not None
 
-        Return that line's number and its column keys.
-        """
-        candidates = []
-        for number, line in enumerate(first_lines, 1):
-            for delimiter in _DELIMITERS:
-                # The line is cut to stay under the csv module's limit on the size of a cell.
-                reader = self._csv_reader(iter([line[:100_000]]), delimiter, strict=False)
-                candidates.append(_HeaderCandidate(number, delimiter, next(reader, [])))
-
-        for candidate in candidates:
-            header = [_column_key(cell) for cell in candidate.cells]
-            if all(self._column_keys[name] in header for name in self._required):
-                for name, key in self._column_keys.items():
-                    if header.count(key) > 1:
-                        raise self.error_at(candidate.line, f"two columns are named {name!r}: rename one of them")
-                self.delimiter = candidate.delimiter
-                return candidate.line, header
-
-        closest = max(candidates, key=self._header_likeness)
-        raise self._missing_column_error(closest.line, closest.cells)
-
-    def _header_likeness(self, candidate: _HeaderCandidate) -> tuple[int, bool]:
-        known_columns = sum(_column_key(cell) in self._column_keys.values() for cell in candidate.cells)
-        return known_columns, len(candidate.cells) > 1
-
-    def _missing_column_error(self, line: int, present: Sequence[str]) -> ConfigError:
-        present_keys = {_column_key(name) for name in present}
-        missing = next(name for name in self._required if self._column_keys[name] not in present_keys)
-        listing = ", ".join(repr(name[:40]) for name in present[:20])
-        return self.error_at(line, f"there is no column {missing!r}, only {listing}. Name them in a task file")
-
-    def _read_csv_rows(self, lines: Iterator[str], header_line: int, header: list[str]) -> Iterator[Row]:
-        indexes = {name: header.index(key) for name, key in self._column_keys.items() if key in header}
-        width = max(number for number, key in enumerate(header, 1) if key)
-        reader = self._csv_reader(lines, self.delimiter, strict=True)
-        line = header_line + 1
+    def _try_to_read(self, position: int, record: Record) -> tuple[Row, list[str]] | None:
         try:
-            for cells in reader:
-                if any(map(str.strip, cells[width:])):
-                    advice = f'put a value that holds {self.delimiter!r} in "quotes"'
-                    raise self.error_at(line, f"it has {len(cells)} cells, and the header has {width}: {advice}")
-                row = {name: _clean_cell(cells[index]) for name, index in indexes.items() if index < len(cells)}
-                if any(map(str.strip, cells)) and not self._is_repeated_header(row):
-                    yield line, dict.fromkeys(self._column_keys, "") | row
-                line = header_line + reader.line_num + 1
-        except csv.Error as error:
-            advice = "If quotation marks in this file are plain text, set quoted = false"
-            raise self.error_at(line, f"a quotation mark is not closed, or is stray ({error}). {advice}") from None
+            return self._read_row(position, record)
+        except chat.UnsupportedConversation as error:
+            self._source.leave_out(position, f"a conversation with {error}")
+            return None
+        except UnicodeError:
+            raise self.error_at(position, "a value is not valid Unicode: correct its bytes or \\u escapes") from None
+        except RecursionError:
+            raise self.error_at(position, "a value is nested too deeply") from None
 
-    def _is_repeated_header(self, row: dict[str, str]) -> bool:
-        """Return whether a row repeats the header, as happens where two files were concatenated."""
-        return bool(row) and all(
-            len(cell) < 80 and _column_key(cell) == self._column_keys[name] for name, cell in row.items()
-        )
+    def _read_row(self, position: int, record: Record) -> tuple[Row, list[str]]:
+        """Return a record's row, and the names of the columns that it lacks."""
+        fields = {name: find_field(record, name) for name in self._columns.names}
+        earlier: tuple[chat.Message, ...] = ()
+        if turns := self._find_turns(record, fields):
+            prompt, answer = self._options.prompt[0], self._options.answer
+            may_answer = answer == prompt or (fields[answer] in (MISSING, None) and self._columns.chat_may_answer)
+            exchange = self._read_exchange(position, record, turns, may_answer)
+            earlier = exchange.earlier
+            fields[prompt] = exchange.prompt
+            answers = self._read_answers(exchange.reply if may_answer else fields[answer])
+            if may_answer and answer != prompt:
+                fields[answer] = exchange.reply
+        else:
+            answers = self._read_answers(fields[self._options.answer])
+        cells = {name: "" if value is MISSING else as_text(value) for name, value in fields.items()}
+        return Row(position, cells, answers, earlier), [name for name, value in fields.items() if value is MISSING]
 
-    def _read_json_rows(self, lines: Iterator[str]) -> Iterator[Row]:
-        is_first_row = True
-        # Files that were concatenated can have a byte order mark on any line.
-        texts = (line.strip().lstrip("\ufeff") for line in lines)
-        as_text = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None}
-        for number, record in parse_json_lines(texts, self._path, **as_text):
-            if not isinstance(record, dict):
-                raise self.error_at(number, "this is not one whole JSON object: each line must be one object")
-            values = {_column_key(name): value for name, value in record.items()}
-            if is_first_row and any(self._column_keys[name] not in values for name in self._required):
-                raise self._missing_column_error(number, list(record))
-            is_first_row = False
-            row = {name: self._json_cell(number, name, values.get(key)) for name, key in self._column_keys.items()}
-            yield number, row
+    def _find_turns(self, record: Record, fields: dict[str, Any]) -> list[dict[str, Any]] | None:
+        """Return the conversation that supplies a record's prompt, if there is one."""
+        if len(self._options.prompt) > 1:
+            return None
+        prompt = fields[self._options.prompt[0]]
+        # Text stays text if its row has an answer, even if the text happens to be a conversation in JSON.
+        if isinstance(prompt, str) and fields[self._options.answer] not in (MISSING, prompt):
+            return None
+        if turns := chat.as_turns(prompt):
+            return turns
+        # An evaluation's transcript has messages too, but its replies are the model's and not the right answers.
+        is_transcript = find_field(record, "item.prompt") is not MISSING
+        if not self._columns.looks_for_chat or is_transcript:
+            return None
+        return next(filter(None, (chat.as_turns(find_field(record, name)) for name in CHAT_COLUMNS)), None)
 
-    def _json_cell(self, line: int, name: str, value: object) -> str:
-        if value is None:
-            return ""
-        if isinstance(value, dict | list):
-            raise self.error_at(line, f"{name} must be text or a number, not a list or an object")
-        text = value if isinstance(value, str) else json.dumps(value)
-        # A JSON escape can produce half of a surrogate pair, which cannot be encoded.
-        if not text.isascii() and text != text.encode(errors="replace").decode():
-            raise self.error_at(line, f"{name} is not valid Unicode: correct its \\u escapes")
-        return _clean_cell(text)
+    def _read_exchange(
+        self, position: int, record: Record, turns: list[dict[str, Any]], may_answer: bool
+    ) -> chat.Exchange:
+        system_prompt = find_field(record, SYSTEM_COLUMN)
+        messages = chat.read_messages(turns, as_text(system_prompt) if isinstance(system_prompt, str) else "")
+        if may_answer and self._needs_answers:
+            answered = chat.without_unanswered_turns(messages)
+            if len(answered) < len(messages):
+                self._source.leave_out(position, "a last turn of the user that has no reply")
+            messages = answered
+        exchange = chat.last_exchange(messages)
+        if exchange.reply and not may_answer:
+            self._source.leave_out(position, f"the assistant's last turn, which {self._options.answer!r} replaces")
+        return exchange
 
-
-def _clean_cell(text: str) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).translate(_INVISIBLE_CHARACTERS)
-    text = text.strip()
-    # People write ="007" to make a spreadsheet keep the leading zeros.
-    if text.startswith('="') and text.endswith('"'):
-        return text[2:-1]
-    return text
-
-
-def _column_key(name: str) -> str:
-    """Normalize a column name, so that case, spaces, underscores and hyphens do not matter."""
-    return re.sub(r"[\s_-]+", " ", _clean_cell(name)).casefold()
+    def _read_answers(self, value: Any) -> tuple[str, ...]:
+        if value is MISSING:
+            return ()
+        values = [value]
+        if isinstance(value, list):
+            turns = chat.as_turns(value)
+            if turns and any(turn.get("role") == "assistant" or turn.get("from") == "gpt" for turn in turns):
+                values = [chat.last_exchange(chat.read_messages(turns)).reply]
+            elif self._options.grader != "json" and not any(isinstance(part, dict | list) for part in value):
+                values = value
+        return tuple(dict.fromkeys(filter(None, map(as_text, values))))
