@@ -177,7 +177,9 @@ def test_every_accepted_job_fits_the_schema():
     assert not validator.is_valid(config | {"max_stepz": 1})
 
 
-def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
+@pytest.fixture
+def python():
+    """Return a Python that has prime-rl's config package."""
     if importlib.util.find_spec("prime_rl"):
         python = Path(sys.executable)
     else:
@@ -186,6 +188,10 @@ def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
         pytest.skip(
             f"prime-rl-configs is installed neither here nor in the folder that {installation.FOLDER_VARIABLE} names"
         )
+    return python
+
+
+def test_every_accepted_job_passes_prime_rls_own_config_package(folder, python):
     PrimeRlTrainer().export(recipe_of("calc_chain"), folder)
     next(folder.glob("job_*")).rename(folder / "a_job")
     for number, (_, text) in enumerate(samples()):
@@ -196,6 +202,8 @@ def test_every_accepted_job_passes_prime_rls_own_config_package(folder):
     )
     assert run(python, "-c", code).split()[-1] == str(len(samples()))
 
+
+def test_every_sft_config_passes_prime_rls_own_config_package(folder, python):
     for number, recipe in enumerate(recipes()):
         (folder / f"{number}.sft.toml").write_text(tomlkit.dumps(build_sft_config(recipe, "a_model")))
     write_dataset([[Sample([1, 2, 3], [(2, 3)])]], folder)

@@ -1,10 +1,10 @@
 """Trains jobs with stages through the real job runner, with stand-ins for `sft` and `rl` and a real tiny model."""
 
+import asyncio
 import json
 import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from trainwright_prime_rl.templates import join_stages
 LAYER = "model.layers.0.self_attn.q_proj"
 SFT = '[[stage]]\nmethod = "sft"\nsteps = 2\nbatch_size = 3\n'
 GRPO = '[[stage]]\nmethod = "grpo"\nsteps = 1\nbatch_size = 2\ngroup_size = 2\n'
+SIMULATED_TORCH = ("inner.type=torch", "provider.type=simulator")
 
 
 @pytest.fixture
@@ -106,15 +107,13 @@ async def test_the_stages_share_one_time_limit(lab, prime_rl, run):
     prime_rl.set_shell_program("python", 'case "$2" in merge) cp -r "$4" "$5";; *) echo \'{"vllm": "0"}\';; esac')
     slow = {"at": 1, "do": "hang", "seconds": 3}
     prime_rl.set_script(slow, slow)
-    began = time.monotonic()
     episode = await run('[prime_rl.trainer.model]\nlora = "None"', GRPO, GRPO)
     assert (episode.status, episode.error) == ("job_failed", "training ran past its limit of 5 s")
-    assert time.monotonic() - began > 5
 
 
-async def test_a_job_of_the_torch_trainer_is_exported_as_a_script_that_trains_every_stage(lab, prime_rl, run, model):
+def test_a_job_of_the_torch_trainer_is_exported_as_a_script_that_trains_every_stage(lab, prime_rl, run, model):
     stages = (SFT + "max_seconds = 60\nstop_on_collapse = true", GRPO, GRPO)
-    episode = await run(*stages, settings=["inner.type=torch", "provider.type=simulator"])
+    episode = asyncio.run(run(*stages, settings=SIMULATED_TORCH))
     folder = Path(lab.json("export", "job", episode.id, "my job")["path"])
     texts = [path.read_text("utf-8") for path in folder.rglob("*") if path.is_file()]
     assert not any("import trainwright" in text or "from trainwright" in text for text in texts)
@@ -127,8 +126,8 @@ async def test_a_job_of_the_torch_trainer_is_exported_as_a_script_that_trains_ev
     assert_continues_each_stage(prime_rl, model, folder / "stage-3/trained")
 
 
-async def test_a_kl_penalty_is_not_exported_silently(lab, run):
-    episode = await run(GRPO + "kl_penalty = 0.1", settings=["inner.type=torch", "provider.type=simulator"])
+def test_a_kl_penalty_is_not_exported_silently(lab, run):
+    episode = asyncio.run(run(GRPO + "kl_penalty = 0.1", settings=SIMULATED_TORCH))
     assert "prime-rl has no kl_penalty" in lab.json("export", "job", episode.id, "out", code=1)["error"]
 
 

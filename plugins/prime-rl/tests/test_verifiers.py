@@ -10,6 +10,7 @@ import random
 import shutil
 import sys
 import types
+from dataclasses import replace
 
 import openai
 import pytest
@@ -206,6 +207,41 @@ def test_training_sees_the_evaluators_prompts_and_gives_the_same_rewards(release
     for trace, scored in zip(traces, job.played, strict=True):
         assert trace["trained_on"] == [token for turn in scored.rollout.turns for token in turn.sampled_ids]
     assert not job.training.read_journal()
+
+
+EARLIER_TURNS = """
+make_bare_task = make_task
+
+def make_task(*arguments):
+    earlier = [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Good morning."}]
+    return {**make_bare_task(*arguments), "earlier_messages": [{"role": "system", "content": "Be brief."}, *earlier]}
+"""
+
+
+@pytest.mark.parametrize("dialect", TASKS)
+def test_a_plain_reply_after_earlier_messages_is_trained_on_the_evaluators_prompt(release, tokenizers, folder, dialect):
+    recipe = recipe_of(TASKS[dialect])
+    files = recipe.job.files | {"environment.py": recipe.job.files["environment.py"] + EARLIER_TURNS}
+    rules = replace(recipe.rules, plain=True, tools=(), example=None)
+    recipe = recipe.model_copy(update={"job": recipe.job.model_copy(update={"files": files}), "rules": rules})
+    weights = tokenizers / dialect
+    with contextlib.closing(Sandbox(files, unsafe=False)) as sandbox:
+        bench = TrainingContext(PythonEnvironment(sandbox), folder, folder, False, print, contextlib.nullcontext)
+        training = tw.Training(recipe, bench)
+        items = training.tasks(0)
+        scripts = {item["prompt"]: [str(item["answer"])] for item in items}
+        with ScriptedModel(transformers.AutoTokenizer.from_pretrained(weights), scripts, 2000) as model:
+            played = asyncio.run(play_with_trainwright(training, items, model.url, weights))
+            prompts = dict(model.prompts)
+            model.prompts.clear()
+            compile_job(training, weights, 10_000)
+            job = types.SimpleNamespace(model=model, weights=weights, played=played)
+            traces = play_with_verifiers(release, job, folder / "rl.toml", "tokens", PYTHONPATH=str(folder))
+    assert model.prompts == prompts
+    assert all("Be brief." in prompt and "Good morning." in prompt for (prompt,) in prompts.values())
+    for trace, scored in zip(traces, played, strict=True):
+        assert (trace["errors"], trace["answer"], trace["reward"]) == ([], scored.rollout.answer, scored.reward)
+        assert trace["trained_on"] == list(scored.rollout.turns[0].sampled_ids)
 
 
 def test_the_exported_package_gives_the_same_rewards_without_trainwright(release, job, folder):
