@@ -11,18 +11,19 @@ from trainwright import Bundle, JobFolder, Progress, Result, derive_seed
 from trainwright_fleet import BadHost, Machine, NoStock, Offer, Pod, PodBackend, Rung, Throttled
 from trainwright_mock.clock import SimulatedClock
 from trainwright_mock.config import MockConfig
-from trainwright_mock.learning import scores, simulate_training
+from trainwright_mock.learning import scores, simulate_metrics, simulate_training
 
 _STOCK_SECONDS = 900
 """How often it is drawn anew whether a GPU is in stock."""
 _UNCLEAR_CREATES_WITHOUT_A_POD = 0.25
 # A pod ends at the earlier of two times. It `dies` when it is deleted or lost, and its watchdog deletes it when it has
-# been `forgotten`. `began`, `ends` and `result` belong to its latest job.
+# been `forgotten`. `began`, `ends` and `result` belong to its latest job, and so does its row of `metrics`.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS pods (
     id INTEGER PRIMARY KEY, name, gpu, usd_per_hour, created, ready, bad, dies, forgotten, job, began, ends, result
 );
 CREATE TABLE IF NOT EXISTS jobs (key, pod, began, ends, training);
+CREATE TABLE IF NOT EXISTS metrics (pod PRIMARY KEY, lines);
 CREATE INDEX IF NOT EXISTS by_end ON pods (MIN(dies, forgotten));
 """
 
@@ -142,7 +143,11 @@ class MockMachine(Machine):
         pod = self._contact_pod()
         if pod["job"] == key:
             return
-        trained = simulate_training(bundle, config, config.gpus[pod["gpu"]].pace) if bundle.trains else None
+        pace = config.gpus[pod["gpu"]].pace
+        trained = simulate_training(bundle, config, pace) if bundle.trains else None
+        metrics = simulate_metrics(bundle, config, pace) if bundle.trains else []
+        lines = "".join(f"{json.dumps(line)}\n" for line in metrics)
+        db.execute("INSERT OR REPLACE INTO metrics VALUES (?, ?)", (self.pod_id, lines))
         train_seconds = trained.seconds if trained else 0.0
         seconds_needed = train_seconds + 60 * config.job_overhead_minutes
         ends = now + min(seconds_needed, seconds)
@@ -166,6 +171,9 @@ class MockMachine(Machine):
         folder.log.write_text(f"simulated on {json.dumps(pod['gpu'])}: nothing was trained\n")
         if pod["result"]:
             folder.result.write_text(pod["result"])
+            metrics = self.cloud.db.execute("SELECT lines FROM metrics WHERE pod = ?", (self.pod_id,)).fetchone()
+            if metrics and metrics["lines"]:
+                folder.metrics.write_text(metrics["lines"])
 
     async def stop(self) -> None:
         self._contact_pod()

@@ -51,7 +51,7 @@ class MockConfig(FleetConfig):
     }
     pod_boot_minutes: Positive = 2
     job_minutes: tuple[Positive, Positive] = (8, 17)
-    """The range from which the training time of each stage of a job is drawn."""
+    """The range from which the time of a grpo stage, or of 4,000 demonstrations in an sft stage, is drawn."""
     job_overhead_minutes: Positive = 1
     """The time for loading and evaluation, which every job and every baseline takes."""
     stragglers: Probability = 0.03
