@@ -15,6 +15,7 @@ from clouds import bundle, eventually
 from experimenting import check_episode
 from fake_runpod import KEY, FakeRunpod, FastClock
 from lab import install, wait_until
+from long_jobs import LongJobChecks
 from trainwright import testing
 from trainwright_fleet import BadHost, Rung
 from trainwright_runpod import RunpodProvider
@@ -105,7 +106,7 @@ def test_a_killed_controllers_job_finishes_and_is_adopted(lab, api, stand_ins):
 
 
 @pytest.mark.usefixtures("api")
-class TestConformanceAndFailures(testing.ProviderSuite):
+class TestConformanceAndFailures(LongJobChecks, testing.ProviderSuite):
     plugin = RunpodProvider
     config = CONFIG
 
@@ -153,6 +154,16 @@ class TestConformanceAndFailures(testing.ProviderSuite):
         api.on_boot = swap_host_key
         assert (await self.run_job()).scores
         assert (len(api.made), list(api.folder.glob("pod1/root/*.pyz"))) == (2, [])
+
+    def test_a_job_whose_pod_is_lost_resumes_from_its_checkpoint(self, api):
+        async def check(provider, bundle):
+            handle = await provider.start(bundle, "key-1")
+            await self.wait_for_checkpoint(provider, handle)
+            api.delete("pod1")
+            await self.check_that_it_resumes(provider, handle)
+
+        self.drive(check(self.provider(), self.interruptible_bundle()))
+        assert (len(api.made), api.pods) == (2, {})
 
     async def test_a_job_whose_container_restarts_is_run_on_another_pod(self, api):
         async def restart(provider):

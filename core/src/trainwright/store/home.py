@@ -4,6 +4,7 @@ import secrets
 from pathlib import Path
 
 from trainwright.errors import TrainwrightError
+from trainwright.jobs.bundle import Bundle
 from trainwright.store.baselines import Baselines
 from trainwright.store.database import Database
 from trainwright.store.episodes import Episodes
@@ -27,7 +28,7 @@ class Home:
         self.database = Database(self.path / DATABASE, read_only=read_only)
         self.ledger = Ledger(self.database)
         self.timings = Timings(self.database)
-        files = LargeFiles(self.path)
+        self._files = files = LargeFiles(self.path)
         self.queue = Queue(self.database, self.ledger, files)
         self.baselines = Baselines(self.database)
         self.episodes = Episodes(self.database, self.path / "episodes", files)
@@ -50,6 +51,14 @@ class Home:
     def job_folder(self, key: str) -> Path:
         """Return the folder that holds the outputs of the request with this key."""
         return self.path / "jobs" / key
+
+    def dump_bundle(self, bundle: Bundle) -> str:
+        """Return a bundle as JSON that refers to this home's single copy of any large file or long list of items."""
+        return self._files.dump(bundle)
+
+    def load_bundle(self, text: str | bytes) -> Bundle:
+        """Return the bundle of `dump_bundle`, or of plain JSON. Raises TrainwrightError if a stored file is lost."""
+        return self._files.load(Bundle, text)
 
     def queued_job(self, provider_key: str) -> QueuedJob | None:
         """Return what the queue knows about the key that `Provider.start` was given, or None if it is unknown."""

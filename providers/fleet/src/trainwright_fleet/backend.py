@@ -83,6 +83,20 @@ class Machine(ABC):
         """
         return False
 
+    async def send_checkpoint(self, key: str, checkpoint: Path) -> None:  # noqa: B027
+        """Copy a file to the `JobFolder.checkpoint` of a job that is about to start. Leave a started job as it is.
+
+        This method is optional. If it does nothing or raises, the job trains from the beginning.
+        """
+
+    async def fetch_checkpoint(self, key: str, target: Path) -> bool:
+        """Copy a running job's `JobFolder.checkpoint` to the file `target`, and return True once all of it is there.
+
+        Return False if the job has no checkpoint, or none since the last call. This method is optional. It runs at the
+        same time as other calls, and may be cancelled. An error in it affects neither the job nor the pod.
+        """
+        return False
+
     @abstractmethod
     async def start(self, key: str, bundle: Bundle, seconds: float) -> None:
         """Run a job for at most `seconds`, in place of any other job. The job must outlive this connection."""

@@ -11,7 +11,19 @@ import time
 from pathlib import Path
 from typing import Any, Literal
 
-from trainwright import Bundle, Fault, Home, JobFolder, Payer, Progress, Result, Stored, Trained
+from trainwright import (
+    Bundle,
+    Fault,
+    Home,
+    JobFolder,
+    Payer,
+    Progress,
+    Result,
+    Stored,
+    Trained,
+    TrainwrightError,
+    write_atomically,
+)
 from trainwright_fleet.config import FleetConfig
 
 MAX_PODS_PER_JOB = 3
@@ -49,6 +61,8 @@ class Order(Stored):
     """The most that the job can cost on its current pod."""
     evaluation_interrupted: bool = False
     """Whether the job ended during its evaluation, so that its outputs are those that were saved after training."""
+    checkpoint_folder: str | None = None
+    """The bundle's `checkpoint_folder`. It is relative to the home if it is inside it, because a home may be moved."""
 
     def fits(self, count: int, memory_gb: float) -> bool:
         """Return whether the job can run on `count` GPUs with this much memory each."""
@@ -87,7 +101,9 @@ class Orders:
         """Record a job, unless its key is known. A job that needs no pod, or cannot pay for one, ends at once."""
         if self.get(key):
             return
-        self.folder(key).prepare(bundle)
+        # Many jobs may wait at once, so their folders must not each hold a copy of the data set.
+        self.folder(key).prepare(bundle.model_copy(update={"job": None, "items": ()}))
+        write_atomically(self.folder(key).bundle, self._home.dump_bundle(bundle))
         limits = bundle.task.limits
         order = Order(
             key=key,
@@ -98,6 +114,7 @@ class Orders:
             since=now,
             only_scores=bundle.adapter_of is not None and bundle.split != "dev",
             experiment_of=self.payer(key).episode if bundle.task.max_jobs > 1 else None,
+            checkpoint_folder=self._relative_to_home(bundle.checkpoint_folder) if bundle.checkpoint_folder else None,
         )
         with contextlib.suppress(FileNotFoundError):
             (self._cancelled_folder / key).rename(self.saved_training(key).path)
@@ -212,7 +229,21 @@ class Orders:
         return JobFolder(self._jobs_folder / key)
 
     def bundle(self, key: str) -> Bundle:
-        return Bundle.model_validate_json(self.folder(key).bundle.read_bytes())
+        """Return a job's bundle. Raises FileNotFoundError if the job was cancelled or its data is lost.
+
+        A waiting job whose data is lost is ended, because no pod could run it.
+        """
+        try:
+            return self._home.load_bundle(self.folder(key).bundle.read_bytes())
+        except TrainwrightError as error:
+            self.fail(key, str(error))
+            raise FileNotFoundError(str(error)) from error
+
+    def checkpoint(self, order: Order) -> Path | None:
+        """Return where the home keeps a job's checkpoint, which may not exist yet, or None if it keeps none."""
+        if order.checkpoint_folder is None:
+            return None
+        return self._home.path / order.checkpoint_folder / self.folder(order.key).checkpoint.name
 
     def saved_training(self, key: str) -> JobFolder:
         """Return the folder for the outputs as they were when training had finished. It is complete if it exists."""
@@ -229,6 +260,10 @@ class Orders:
             return Result(fault=order.fault, trained=read_trained(saved))
         result = self.folder(order.key).collect(target)
         return Result(fault=order.fault) if order.fault else result
+
+    def _relative_to_home(self, path: Path) -> str:
+        path = path.absolute()
+        return str(path.relative_to(self._home.path) if path.is_relative_to(self._home.path) else path)
 
     def _keep_cancelled_training(self, key: str) -> None:
         self._cancelled_folder.mkdir(exist_ok=True)

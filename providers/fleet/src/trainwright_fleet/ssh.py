@@ -117,6 +117,8 @@ class _SshMachine(Machine):
         self._connection = connection
         self._python = python
         self._sent_kits: set[str] = set()
+        self._fetched_checkpoint: tuple[str, int] | None = None
+        """The job and the time of the checkpoint that was fetched last."""
 
     async def prepare(self, bundle: Bundle) -> bool:
         kit = await self._send_kit(bundle)
@@ -132,9 +134,32 @@ class _SshMachine(Machine):
             await self._run_kit(_LATEST_KIT, *arguments, stdin=str(archive), timeout=_TRANSFER_SECONDS)
         return True
 
+    async def send_checkpoint(self, key: str, checkpoint: Path) -> None:
+        if not json.loads(await self._run_kit(_LATEST_KIT, "has_started", key)):
+            arguments = ("receive_checkpoint", key, str(checkpoint.stat().st_size))
+            await self._run_kit(_LATEST_KIT, *arguments, stdin=str(checkpoint), timeout=_TRANSFER_SECONDS)
+
+    async def fetch_checkpoint(self, key: str, target: Path) -> bool:
+        version = json.loads(await self._run_kit(_LATEST_KIT, "checkpoint_version", key))
+        if version is None:
+            return False
+        size, modified = version
+        if self._fetched_checkpoint == (key, modified):
+            return False
+        arguments = ("read_checkpoint", key, str(modified))
+        await self._run_kit(_LATEST_KIT, *arguments, stdout=str(target), timeout=_TRANSFER_SECONDS)
+        if target.stat().st_size != size:
+            raise ConnectionError(f"only {target.stat().st_size} of the {size} bytes of the checkpoint arrived")
+        self._fetched_checkpoint = (key, modified)
+        return True
+
     async def start(self, key: str, bundle: Bundle, seconds: float) -> None:
         kit = await self._send_kit(bundle)
-        await self._run_kit(kit, "start", key, str(seconds), input=bundle.model_dump_json().encode())
+        if json.loads(await self._run_kit(kit, "has_started", key)):  # An adopted job's data is not sent again.
+            return
+        with tempfile.NamedTemporaryFile() as file:  # From a file, a large bundle does not hold up the event loop.
+            await asyncio.to_thread(lambda: Path(file.name).write_text(bundle.model_dump_json(), "utf-8"))
+            await self._run_kit(kit, "start", key, str(seconds), stdin=file.name, timeout=_TRANSFER_SECONDS)
 
     async def poll(self, key: str) -> Progress | None:
         progress = json.loads(await self._run_kit(_LATEST_KIT, "poll", key))
@@ -178,7 +203,11 @@ class _SshMachine(Machine):
     async def _run(self, command: str, timeout: float = _CALL_SECONDS, **options: Any) -> bytes:
         """Run a shell command and return its output. Raises BadHost or ConnectionError if it fails."""
         async with asyncio.timeout(timeout):
-            process = await self._connection.run(command, encoding=None, **options)
+            running = await self._connection.create_process(command, encoding=None, **options)
+            try:
+                process = await running.wait()
+            finally:
+                running.close()  # A transfer that was cancelled must not go on using the connection.
         if process.exit_status == 0:
             return bytes(process.stdout or b"")
         lines = process.stderr.decode(errors="replace").strip().splitlines()

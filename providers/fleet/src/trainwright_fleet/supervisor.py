@@ -8,8 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from trainwright import Fault, JobFolder, Progress, Result, get_logger, redact
+from trainwright import Fault, JobFolder, Progress, Result, Trained, get_logger, redact
 from trainwright_fleet.backend import BadHost, Machine
+from trainwright_fleet.checkpoints import CheckpointCopier
 from trainwright_fleet.orders import Order, read_trained
 from trainwright_fleet.rentals import Rental
 from trainwright_fleet.state import PoolState, describe_error
@@ -26,6 +27,8 @@ _MIN_JOB_SECONDS = 10
 _PROGRESS_WRITE_SECONDS = 0.5
 """The shortest real time between two writes of a job's progress to the database."""
 _MAX_SAVE_TRIES = 3
+_LAST_CHECKPOINT_SECONDS = 60
+"""How long the deletion of a pod waits for the checkpoint of its job."""
 
 log = get_logger("fleet")
 
@@ -37,6 +40,7 @@ class PodSupervisor:
         self._state = state
         self._name = name
         self._machine: Machine | None = None
+        self._checkpoints = CheckpointCopier(state, name)
         self._has_connected = False
         self._is_prepared = False
         self._started_key: str | None = None
@@ -56,11 +60,12 @@ class PodSupervisor:
             await self._disconnect()
 
     async def fetch_finished_work(self) -> None:
-        """Fetch the result or the trained weights of the pod's job, if they are ready. This starts nothing."""
+        """Fetch the result, the trained weights or the checkpoint of the pod's job. This starts nothing."""
         rental = self._state.rentals.get(self._name)
         self._started_key = rental.job
         with contextlib.suppress(Exception):
             await self._follow_job(rental)
+            await self._checkpoints.wait(_LAST_CHECKPOINT_SECONDS)
         await self._disconnect()
 
     async def step(self, rental: Rental) -> float:
@@ -92,6 +97,7 @@ class PodSupervisor:
         return self._machine
 
     async def _disconnect(self) -> None:
+        await self._checkpoints.cancel()
         machine, self._machine = self._machine, None
         if machine:
             with contextlib.suppress(Exception):
@@ -125,7 +131,7 @@ class PodSupervisor:
         machine = await self._connect()
         try:
             self._is_prepared = await machine.prepare(state.orders.bundle(order.key))
-        except FileNotFoundError:  # The job was cancelled in the meantime.
+        except FileNotFoundError:  # The job was cancelled in the meantime, or has lost its data.
             return _POLL_SECONDS
         except BadHost as error:
             # The failure counts against the job too. If the cause is something that it needs, every pod would fail.
@@ -202,6 +208,7 @@ class PodSupervisor:
         machine = await self._connect()
         order = state.orders.get(rental.job)
         if order is None:  # The job was cancelled.
+            await self._checkpoints.cancel()
             await machine.stop()
             self._become_idle()
             return 0
@@ -214,7 +221,10 @@ class PodSupervisor:
                 await machine.stop()
             await self._finish_job(rental, order, machine)
             return 0
-        if progress.stage == "evaluating":
+        if progress.stage == "training":
+            self._checkpoints.fetch_if_due(order, machine)
+        elif progress.stage == "evaluating":
+            await self._checkpoints.cancel()
             await self._save_training(rental, order, machine)
         self._write_progress(order, progress)
         seconds = min(max(_MIN_JOB_POLL_SECONDS, (progress.seconds_left or 0) / 2), _MAX_JOB_POLL_SECONDS)
@@ -230,9 +240,11 @@ class PodSupervisor:
             if not was_sent:
                 bundle = bundle.model_copy(update={"weights_folder": weights})
                 bundle = await asyncio.to_thread(bundle.with_inline_weights)
+        await self._checkpoints.send(order, machine, rental.due - state.now())
         seconds_left = rental.due - state.now()
         if seconds_left > 0:
-            await machine.start(order.key, bundle, seconds_left)
+            async with asyncio.timeout(seconds_left):  # A bundle with a data set can take long to send.
+                await machine.start(order.key, bundle, seconds_left)
 
     def _write_progress(self, order: Order, progress: Progress) -> None:
         if progress != order.progress and time.monotonic() - self._progress_written_at > _PROGRESS_WRITE_SECONDS:
@@ -271,6 +283,7 @@ class PodSupervisor:
         """Fetch the outputs of a job that has ended or was stopped, end its order, and free the pod."""
         state, orders = self._state, self._state.orders
         folder = orders.folder(order.key)
+        await self._checkpoints.cancel()
         shutil.rmtree(folder.outputs, ignore_errors=True)
         await machine.fetch(order.key, folder)
         result = _read_result(folder)
@@ -281,13 +294,21 @@ class PodSupervisor:
             still_has_job = state.rentals.get(self._name).job == order.key
             if still_has_job and orders.update(order.key, "running", state="ended", fault=fault):
                 if result and result.trained and not result.fault:
-                    model = orders.bundle(order.key).model.name
-                    seconds = state.now() - rental.since
-                    state.home.timings.add(state.provider, rental.rung.label, order.task, model, seconds)
+                    self._record_timing(rental, order, result.trained)
             elif orders.get(order.key) is None:  # The job was cancelled, and the fetch created its folder again.
                 orders.remove(order.key)
             self._become_idle()
             self._retire_if_suspect(fault, result)
+
+    def _record_timing(self, rental: Rental, order: Order, trained: Trained) -> None:
+        """Record how long a whole job takes on this rung."""
+        state = self._state
+        seconds = state.now() - rental.since
+        if order.checkpoint_folder:  # A job that resumed has spent part of its training time on another pod.
+            seconds = max(seconds, trained.seconds)
+        with contextlib.suppress(FileNotFoundError):
+            model = state.orders.bundle(order.key).model.name
+            state.home.timings.add(state.provider, rental.rung.label, order.task, model, seconds)
 
     def _deadline_fault(self, rental: Rental, order: Order) -> Fault:
         """Return the fault of a job that was stopped at `rental.due`."""

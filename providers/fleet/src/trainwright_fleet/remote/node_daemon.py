@@ -4,6 +4,10 @@ prepare                    Start `install` in the background. Prints true once t
 install                    Install and check the kit, unless that has been done.
 has_weights KEY            Print whether the job's weights have arrived.
 receive_weights KEY COUNT  Unpack the weights that a job will evaluate, from a tar of COUNT files on standard input.
+has_started KEY            Print whether the job has been started.
+receive_checkpoint KEY N   Store the checkpoint that a job will resume from, which is N bytes on standard input.
+checkpoint_version KEY     Print the size and the time of the job's checkpoint, or null if it has none.
+read_checkpoint KEY TIME   Write the job's checkpoint to standard output, if it is still the one of that time.
 start KEY SECONDS          Start `run` in the background, in place of any other job. The bundle is on standard input.
 run KEY SECONDS            Run ROOT/jobs/KEY/bundle.json for at most SECONDS, or with 0 until standard input closes.
 poll KEY                   Print the job's progress, or null once it has ended.
@@ -29,11 +33,13 @@ import sys
 import tarfile
 import time
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 UNUSABLE_HOST_STATUS = 3
 _RUNNER = "import os, pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1])); os._exit(0)"
+_CHECKPOINT = "checkpoints/checkpoint.tar"
 _TICK_SECONDS = 0.1
 _STOP_SECONDS = 30
 _CHUNK_BYTES = 2**20
@@ -134,17 +140,48 @@ class NodeDaemon:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
+    def has_started(self, key: str) -> bool:
+        return (self.jobs / key / "bundle.json").exists()
+
+    def receive_checkpoint(self, key: str, size: str) -> None:
+        checkpoint = self.jobs / key / _CHECKPOINT
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        draft = checkpoint.with_name(f"{os.getpid()}.part")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(self._read_standard_input())
+            if draft.stat().st_size != int(size):  # A dropped connection also ends the input.
+                raise EOFError(f"only {draft.stat().st_size} of the {size} bytes of the checkpoint arrived")
+            if not self.has_started(key):
+                draft.replace(checkpoint)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def checkpoint_version(self, key: str) -> tuple[int, int] | None:
+        try:
+            status = (self.jobs / key / _CHECKPOINT).stat()
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def read_checkpoint(self, key: str, modified: str) -> None:
+        # The runner replaces the file and never changes it, so the copy that was opened stays whole.
+        with (self.jobs / key / _CHECKPOINT).open("rb") as file:
+            if os.fstat(file.fileno()).st_mtime_ns != int(modified):
+                raise ValueError("the checkpoint has just been replaced")
+            shutil.copyfileobj(file, sys.stdout.buffer, _CHUNK_BYTES)
+
     def start(self, key: str, seconds: str) -> None:
         job = self.jobs / key
-        bundle = sys.stdin.buffer.read()
-        if (job / "bundle.json").exists():
+        bundle = b"".join(self._read_standard_input())
+        if self.has_started(key):
             return
         if not self.ready_file.exists():
             raise UnusableHost("the container restarted")
         json.loads(bundle)  # This raises if a dropped connection cut the input short.
         self.stop()
         for other in self.jobs.iterdir():
-            if other != job:  # The job's own folder may hold the weights that it will evaluate.
+            if other != job:  # The job's own folder may hold its checkpoint, or the weights that it will evaluate.
                 shutil.rmtree(other)
         job.mkdir(exist_ok=True)
         (job / "stop").unlink(missing_ok=True)
@@ -182,7 +219,7 @@ class NodeDaemon:
 
     def poll(self, key: str) -> Any:
         job = self.jobs / key
-        if not (job / "bundle.json").exists():
+        if not self.has_started(key):
             raise UnusableHost("the machine no longer has the job")
         if not is_locked(job / "lock"):
             return None
@@ -212,6 +249,12 @@ class NodeDaemon:
     def _send_heartbeat(self) -> None:
         """Tell the watchdog that the controller is alive."""
         (self.root / "heartbeat").touch()
+
+    def _read_standard_input(self) -> Iterator[bytes]:
+        """Yield standard input in chunks. A large input can take longer to arrive than the watchdog waits."""
+        while chunk := sys.stdin.buffer.read(_CHUNK_BYTES):
+            self._send_heartbeat()
+            yield chunk
 
     def _extract_standard_input(self, folder: Path) -> int:
         """Extract the files of a tar stream into a folder, and return their number."""
@@ -284,7 +327,7 @@ def main(kit: str, root: str, command: str, *arguments: str) -> None:
     except (UnusableHost, OSError) as error:
         print(error, file=sys.stderr)
         sys.exit(UNUSABLE_HOST_STATUS)
-    if command != "pack":
+    if command not in ("pack", "read_checkpoint"):
         print(json.dumps(answer))
 
 
