@@ -1,4 +1,4 @@
-"""Runs a command beside a Ray cluster of a head and two nodes, in a network namespace that has only loopback.
+"""Runs a command beside a Ray cluster of a head and three nodes, in a network namespace that has only loopback.
 
 Ray reports usage and contacts cloud metadata addresses however it is configured, so it must run only in there.
 Creating the file `lose-NODE` in the current folder kills that node.
@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-NODES = ("first", "second")
+NODES = ("first", "second", "third")
 
 
 def isolated(*command):

@@ -16,7 +16,8 @@ import ray_cluster
 from experimenting import check_episode
 from installing import run
 from lab import alive, wait_until
-from trainwright import testing
+from long_jobs import LongJobChecks
+from trainwright import InfrastructureFault, testing
 from trainwright_ray import RayProvider
 
 ADDRESS = os.environ.get("RAY_ADDRESS")
@@ -44,13 +45,44 @@ def test_the_other_tests_pass_on_an_isolated_cluster(toy):
     with tempfile.TemporaryDirectory() as home:  # Ray's sockets need a short path.
         variables = {"HOME": home, "RAY_TMPDIR": home, "STAND_IN_SIGNALS": home, "MODEL": toy}
         command = ray_cluster.isolated(sys.executable, ray_cluster.__file__, *tests)
-        assert "10 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
+        assert "16 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
 
 
 @inside_namespace
-class TestConformance(testing.ProviderSuite):
+class TestConformance(LongJobChecks, testing.ProviderSuite):
     plugin = RayProvider
     config = CONFIG
+
+    def test_a_job_whose_node_is_lost_resumes_from_its_checkpoint(self):
+        async def check(provider, bundle):
+            handle = await provider.start(bundle, "key-1")
+            node = await self.wait_for_checkpoint(provider, handle)
+            (CONTROL_FOLDER / f"lose-{node}").touch()
+            with pytest.raises(InfrastructureFault, match="Ray task failed"):
+                await self.finish(provider, handle)
+            await provider.cancel(handle)
+            await self.check_that_it_resumes(provider, await provider.start(bundle, "key-2"))
+
+        self.drive(check(self.provider(), self.interruptible_bundle()))
+
+    def test_a_checkpoint_that_was_saved_just_before_a_crash_reaches_a_restarted_controller(self):
+        async def check(first, restarted, bundle):
+            await first.start(bundle, "key-1")
+            handle = await restarted.start(bundle, "key-1")
+            assert (await self.finish(restarted, handle)).fault.kind == "unexplained"
+            await restarted.cancel(handle)
+            await self.check_that_it_resumes(restarted, await restarted.start(bundle, "key-2"))
+
+        self.drive(check(self.provider(), self.provider(), self.interruptible_bundle(crashes=True)))
+
+    def test_a_checkpoint_that_cannot_be_copied_does_not_change_the_result(self):
+        async def check(provider, bundle):
+            handle = await provider.start(bundle, "key-1")
+            assert (await self.finish(provider, handle)).fault.kind == "unexplained"
+            await provider.cancel(handle)
+
+        (self.folder / "unfinished").write_text("This file is in the way of the checkpoint's folder.")
+        self.drive(check(self.provider(), self.interruptible_bundle(crashes=True)))
 
 
 @inside_namespace

@@ -1,6 +1,7 @@
 """The controller's calls to the cluster. Ray is slow to import, so it is imported on first use."""
 
 import contextlib
+import io
 import logging
 import os
 import tempfile
@@ -8,15 +9,17 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from trainwright import Bundle, InfrastructureFault, Progress
+from trainwright import Bundle, InfrastructureFault, JobFolder, Progress, get_logger
 from trainwright_fleet import Kit, pack_weights
 from trainwright_ray.config import RayConfig
 
 _CALL_SECONDS = 120
 _ON_THE_HEAD_NODE = {"node:__internal_head__": 0.001}
 _CONNECT_LOCK = threading.Lock()
+
+log = get_logger("ray")
 
 
 class Cluster:
@@ -53,8 +56,13 @@ class Cluster:
             _, launched_with = _wait(ray, actor.state.remote())
             if launched_with:
                 return
+            if not hasattr(actor, "write_input"):  # An earlier release created this actor, and never started its task.
+                self.cancel(key)
+                actor = actor_class.remote()
+            _upload(ray, actor, "bundle", io.BytesIO(bundle.model_dump_json().encode()))
             weight_files = self._upload_weights(ray, actor, bundle.weights_folder) if bundle.weights_folder else 0
-            arguments = (config.node_folder, key, bundle.model_dump_json(), kit.name, kit.content, weight_files)
+            resumes = self._upload_checkpoint(ray, actor, key, bundle)
+            arguments = (config.node_folder, key, kit.name, kit.content, weight_files, resumes)
             _wait(ray, actor.launch.remote(resources, *arguments))
 
     def progress(self, key: str) -> Progress | None:
@@ -73,6 +81,23 @@ class Cluster:
                 raise InfrastructureFault(f"the job's Ray task failed: {error}")
             while chunk := _wait(ray, actor.read.remote(file.tell())):
                 file.write(chunk)
+
+    def download_checkpoint(self, key: str, file: IO[bytes], known_number: int, stop: threading.Event) -> int:
+        """Write a job's latest checkpoint to a file, unless its number is `known_number`, and return its number.
+
+        The number is 0 while the job has no checkpoint. Setting `stop` makes the download fail after its current chunk.
+        """
+        with self._connected() as ray:
+            actor = self._actor(ray, key)
+            if not hasattr(actor, "open_checkpoint"):  # An earlier release started this job.
+                return known_number
+            number, size = _wait(ray, actor.open_checkpoint.remote())
+            while number != known_number and file.tell() < size:
+                chunk = _wait(ray, actor.read_checkpoint.remote(number, file.tell()))
+                if not chunk or stop.is_set():
+                    raise InfrastructureFault("the download of the checkpoint was interrupted")
+                file.write(chunk)
+        return int(number)
 
     def cancel(self, key: str) -> None:
         """Stop a job, and wait until its actor is gone."""
@@ -96,19 +121,25 @@ class Cluster:
         return ray.get_actor(key, namespace=self._namespace)
 
     def _upload_weights(self, ray: Any, actor: Any, folder: Path) -> int:
-        """Send a tar of the weights to a job's actor, and return the number of files in it.
-
-        The tar goes through the object store one chunk at a time, so a model may be larger than the store.
-        """
-        from trainwright_ray.on_cluster import CHUNK_BYTES
-
+        """Send a tar of the weights to a job's actor, and return the number of files in it."""
         with tempfile.NamedTemporaryFile(dir=self._scratch, suffix=".tar") as archive:
             count = pack_weights(folder, Path(archive.name))
-            offset = 0
-            while chunk := archive.read(CHUNK_BYTES):
-                _wait(ray, actor.write_weights.remote(offset, ray.put(chunk)))
-                offset += len(chunk)
+            _upload(ray, actor, "weights", archive)
         return count
+
+    def _upload_checkpoint(self, ray: Any, actor: Any, key: str, bundle: Bundle) -> bool:
+        """Send the home's checkpoint to a job's actor, and return whether the actor has it. This never raises."""
+        if bundle.checkpoint_folder is None:
+            return False
+        try:
+            with checkpoint_in(bundle.checkpoint_folder).open("rb") as file:
+                _upload(ray, actor, "checkpoint", file)
+        except FileNotFoundError:
+            return False
+        except Exception as error:
+            log.warning("a checkpoint could not be sent", job=key, cause=repr(error))
+            return False
+        return True
 
     def _check_a_node_fits(self, ray: Any, resources: Mapping[str, float]) -> None:
         """Raise InfrastructureFault if no node has these resources, because Ray would leave the task pending."""
@@ -140,6 +171,21 @@ class Cluster:
         except (ray.exceptions.RayError, ConnectionError, ValueError) as error:
             cause = " ".join(str(error).split())[:300]
             raise InfrastructureFault(f"Ray at {self._config.address} failed: {cause}") from error
+
+
+def checkpoint_in(folder: Path) -> Path:
+    """Return the path of the checkpoint in a bundle's `checkpoint_folder`."""
+    return folder / JobFolder(folder).checkpoint.name
+
+
+def _upload(ray: Any, actor: Any, name: str, file: IO[bytes]) -> None:
+    """Send one of a job's inputs to its actor. It goes one chunk at a time, so it may exceed Ray's object store."""
+    from trainwright_ray.on_cluster import CHUNK_BYTES
+
+    offset = 0
+    while chunk := file.read(CHUNK_BYTES):
+        _wait(ray, actor.write_input.remote(name, offset, ray.put(chunk)))
+        offset += len(chunk)
 
 
 def _wait(ray: Any, call: Any) -> Any:

@@ -8,16 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import ray
 
 CHUNK_BYTES = 32 * 2**20
 _POLL_SECONDS = 0.5
+_CHECKPOINT = "checkpoints/checkpoint.tar"
+_CHECKPOINT_CALL_SECONDS = 120
 
 
-def run_job(actor: Any, folder: str, key: str, bundle: str, kit_name: str, kit: bytes, weight_files: int) -> None:
+def run_job(actor: Any, folder: str, key: str, kit_name: str, kit: bytes, weight_files: int, resumes: bool) -> None:
     """Install the kit on this node, run the job, and send its progress and outputs to its actor. This is the task."""
     root = Path(folder).expanduser()
     job = root / "jobs" / key
@@ -25,7 +28,7 @@ def run_job(actor: Any, folder: str, key: str, bundle: str, kit_name: str, kit: 
     job.mkdir(parents=True)
     try:
         (job / kit_name).write_bytes(kit)
-        (job / "bundle.json").write_text(bundle, "utf-8")
+        _download_file(actor, "bundle", job / "bundle.json")
         daemon = [sys.executable, str(job / kit_name), str(root)]
         actor.set_progress.remote({"stage": "installing"})
         installed = subprocess.run([*daemon, "install"], capture_output=True, text=True, errors="replace")
@@ -33,26 +36,72 @@ def run_job(actor: Any, folder: str, key: str, bundle: str, kit_name: str, kit: 
             raise RuntimeError(installed.stderr.strip())
         if weight_files:
             _download_weights(actor, [*daemon, "receive_weights", key, str(weight_files)])
+        if resumes:
+            with contextlib.suppress(Exception):  # Without its checkpoint, the job trains from the beginning.
+                _download_file(actor, "checkpoint", job / _CHECKPOINT)
+        uploaded = _time_of_checkpoint(job)
         # The node daemon watches its standard input, so the runner ends if this process dies.
         with subprocess.Popen([*daemon, "run", key, "0"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL) as running:
             while running.poll() is None:
                 if (job / "progress.json").exists():
                     actor.set_progress.remote(json.loads((job / "progress.json").read_bytes()))
+                uploaded = _upload_new_checkpoint(actor, job, uploaded)
                 time.sleep(_POLL_SECONDS)
+        _upload_new_checkpoint(actor, job, uploaded)
         _upload_outputs(actor, [*daemon, "pack", key])
     finally:
         shutil.rmtree(job, ignore_errors=True)
+
+
+def _chunks_of_input(actor: Any, name: str) -> Iterator[bytes]:
+    offset = 0
+    while chunk := ray.get(actor.read_input.remote(name, offset)):
+        yield chunk
+        offset += len(chunk)
+
+
+def _download_file(actor: Any, name: str, path: Path) -> None:
+    """Write one of the actor's inputs to a file, which exists only if all of it arrived."""
+    path.parent.mkdir(exist_ok=True)
+    draft = path.with_suffix(".part")
+    try:
+        with draft.open("wb") as file:
+            file.writelines(_chunks_of_input(actor, name))
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _time_of_checkpoint(job: Path) -> int | None:
+    """Return when the job's checkpoint was written, or None if it has none or has finished training."""
+    with contextlib.suppress(OSError):
+        if not (job / "trained.json").exists():
+            return (job / _CHECKPOINT).stat().st_mtime_ns
+    return None
+
+
+def _upload_new_checkpoint(actor: Any, job: Path, uploaded: int | None) -> int | None:
+    """Send the job's checkpoint to the actor unless its time is `uploaded`, and return its time.
+
+    An upload that fails is not repeated, because the actor keeps the previous checkpoint and another will follow.
+    """
+    modified = _time_of_checkpoint(job)
+    if modified not in (None, uploaded):
+        with contextlib.suppress(Exception), (job / _CHECKPOINT).open("rb") as file:
+            offset = 0
+            while chunk := file.read(CHUNK_BYTES):
+                ray.get(actor.write_checkpoint.remote(offset, chunk), timeout=_CHECKPOINT_CALL_SECONDS)
+                offset += len(chunk)
+            ray.get(actor.finish_checkpoint.remote(), timeout=_CHECKPOINT_CALL_SECONDS)
+    return modified
 
 
 def _download_weights(actor: Any, command: list[str]) -> None:
     """Pipe the actor's tar of the weights into a command."""
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         assert process.stdin
-        offset = 0
         with contextlib.suppress(BrokenPipeError):  # The command has failed, and its standard error says why.
-            while chunk := ray.get(actor.read_weights.remote(offset)):
-                process.stdin.write(chunk)
-                offset += len(chunk)
+            process.stdin.writelines(_chunks_of_input(actor, "weights"))
         _, errors = process.communicate()
     if process.returncode:
         raise RuntimeError(f"the weights could not be unpacked: {errors.decode(errors='replace')[-300:]}")
@@ -68,6 +117,21 @@ def _upload_outputs(actor: Any, command: list[str]) -> None:
         raise RuntimeError("the job's outputs could not be packed")
 
 
+def _new_file() -> IO[bytes]:
+    return tempfile.TemporaryFile()
+
+
+def _read_at(file: IO[bytes], offset: int) -> bytes:
+    file.seek(offset)
+    return file.read(CHUNK_BYTES)
+
+
+def _write_at(file: IO[bytes], offset: int, chunk: bytes) -> None:
+    file.seek(offset)
+    file.write(chunk)
+    file.flush()  # If the disk is full, this call must be the one that fails.
+
+
 class JobActor:
     """A named actor on the head node. It owns one job's task and files, so that they outlive the controller.
 
@@ -78,15 +142,28 @@ class JobActor:
         self._task: Any = None
         self._progress = {"stage": "waiting for a node"}
         self._resources: dict[str, float] = {}
-        self._weights = tempfile.TemporaryFile()  # noqa: SIM115
-        self._outputs = tempfile.TemporaryFile()  # noqa: SIM115
+        self._inputs: dict[str, IO[bytes]] = {}
+        self._outputs = _new_file()
+        # A temporary file is deleted when the last of these three attributes lets go of it.
+        self._arriving_checkpoint = self._latest_checkpoint = self._open_checkpoint = _new_file()
+        self._latest_number = self._open_number = 0
 
     # The methods for the controller.
 
-    def write_weights(self, offset: int, chunk: bytes) -> None:
-        """Store a part of the tar of the weights. An upload that was interrupted can start again from offset 0."""
-        self._weights.seek(offset)
-        self._weights.write(chunk)
+    def write_input(self, name: str, offset: int, chunk: bytes) -> None:
+        """Store a part of the "bundle", "weights" or "checkpoint". An interrupted upload can start again from 0."""
+        if offset == 0:
+            self._inputs[name] = _new_file()
+        _write_at(self._inputs[name], offset, chunk)
+
+    def open_checkpoint(self) -> tuple[int, int]:
+        """Return the latest checkpoint's number, or 0, and its size. It stays readable when a newer one arrives."""
+        self._open_checkpoint, self._open_number = self._latest_checkpoint, self._latest_number
+        return self._open_number, self._open_checkpoint.seek(0, os.SEEK_END)
+
+    def read_checkpoint(self, number: int, offset: int) -> bytes:
+        """Return a part of the checkpoint that was opened, or nothing if another has been opened since."""
+        return _read_at(self._open_checkpoint, offset) if number == self._open_number else b""
 
     def launch(self, resources: dict[str, float], *arguments: Any) -> None:
         """Start `run_job` with these arguments, unless it has been started."""
@@ -116,8 +193,7 @@ class JobActor:
 
     def read(self, offset: int) -> bytes:
         """Return a part of the tar of the outputs."""
-        self._outputs.seek(offset)
-        return self._outputs.read(CHUNK_BYTES)
+        return _read_at(self._outputs, offset)
 
     def end(self) -> None:
         """Cancel the task."""
@@ -127,9 +203,17 @@ class JobActor:
 
     # The methods for the task.
 
-    def read_weights(self, offset: int) -> bytes:
-        self._weights.seek(offset)
-        return self._weights.read(CHUNK_BYTES)
+    def read_input(self, name: str, offset: int) -> bytes:
+        return _read_at(self._inputs[name], offset)
+
+    def write_checkpoint(self, offset: int, chunk: bytes) -> None:
+        if offset == 0:
+            self._arriving_checkpoint = _new_file()
+        _write_at(self._arriving_checkpoint, offset, chunk)
+
+    def finish_checkpoint(self) -> None:
+        self._latest_checkpoint = self._arriving_checkpoint
+        self._latest_number += 1
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         self._progress = progress
