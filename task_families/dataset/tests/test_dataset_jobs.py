@@ -124,6 +124,7 @@ def test_a_stored_task_of_version_1_keeps_its_items_prompt_and_identity():
     assert family.system_prompt == "Answer with one of: card_lost, top_up."
     assert not family.plain_replies and not family.choices
     assert family.identity()["version"] == 1
+    assert family.read_answer("no label") == "no label"
     assert items_digest(family).startswith("2a3191e26888")  # Version 1 gave this digest.
 
 

@@ -177,6 +177,8 @@ class Dataset(Family):
 
     def read_answer(self, reply: str) -> str | None:
         """Return the reply's label in the user's spelling, its number, its JSON or its final answer, or else None."""
+        if self._format.is_version_1:
+            return reply  # Such a model was never restricted to the labels, and its replies were shown as they were.
         return self._grader.read(reply)
 
     def solve(self, item: Item) -> Solution:
