@@ -183,8 +183,10 @@ def _update(
     token_count = sum(len(sample.sampled_positions) for sample in samples)
     total_loss = 0.0
     optimizer.zero_grad()
-    for micro_batch in _micro_batches(samples, learner.max_training_nodes):
-        release_freed_memory(learner.device)
+    for index, micro_batch in enumerate(_micro_batches(samples, learner.max_training_nodes)):
+        # Released memory is slow to get back, and a step of one pass without sampling reuses the last step's well.
+        if sampler or index > 0:
+            release_freed_memory(learner.device)
         logprobs = compute_logprobs(learner, micro_batch, temperature, sampler)
         losses = [sample_loss(sample, values) for sample, values in zip(micro_batch, logprobs, strict=True)]
         loss = torch.stack(losses).sum() / token_count
