@@ -21,6 +21,7 @@ from trainwright import (
     Task,
     TrainwrightError,
     digest,
+    profile_of,
     read_answers,
     wilson_interval,
 )
@@ -131,9 +132,7 @@ class _Call:
         models = len(self._task.models)
         items = self.journal.decide("eval_items", lambda: scoring.affordable_eval_items(wanted, models))
         if items < wanted:
-            self._warn(
-                f"Scoring is slow here, so the dev and hidden scores use {items} items, and not {wanted}."
-            )
+            self._warn(f"Scoring is slow here, so the dev and hidden scores use {items} items, and not {wanted}.")
             self._task = self._task.model_copy(update={"eval_items": items})
 
         keys = [baseline.key for baseline in await engine.baselines(self._task)]

@@ -4,7 +4,8 @@
 2. If there is time for several full runs, two short trials choose the learning rate.
 3. One main run gets the steps that it can use, or else all the time there is.
 4. If that run fails or collapses to one answer, it is repeated at a lower learning rate.
-5. Any time that is left goes to GRPO after supervised training, or to variations of a GRPO job.
+5. If the main run took all its steps, any time that is left goes to GRPO after supervised training, or to variations
+   of a GRPO job.
 6. The job with the best dev score is submitted. A later job must beat the main run in order to replace it.
 """
 
@@ -42,8 +43,8 @@ _Script = Generator[ToolCall, str, _T]
 """A generator that yields each tool call, and is sent the tool's reply."""
 
 _MAIN_RUN = "main run"
-_SPEED_TEST_STEPS = {"sft": 12, "grpo": 2}
-_SPEED_TEST_SHARE = 0.05
+_SPEED_TEST_STEPS = {"sft": 5, "grpo": 2}
+_SPEED_TEST_SHARE = 0.1
 _FEWEST_SECONDS_FOR_A_SPEED_TEST = 90
 _FEWEST_SECONDS_FOR_ANOTHER_JOB = 30
 _SECONDS_TO_START_A_JOB = 10
@@ -64,6 +65,8 @@ class _Run:
     dev_score: float | None
     seconds: float
     needs_lower_rate: bool
+    was_cut_short: bool = False
+    """Whether the time ran out before the last step."""
 
 
 class Planner:
@@ -122,7 +125,7 @@ class Planner:
         if main and main.needs_lower_rate:
             main = yield from self._run("run at a lower rate", lambda: self._retry(stage))
             runs.append(main)
-        if main and main.dev_score is not None and main.dev_score < 1:
+        if main and main.dev_score is not None and main.dev_score < 1 and not main.was_cut_short:
             runs += yield from self._use_remaining_time(main)
 
         # `max` takes the first of equal scores, so a short or a later job wins only if it is better.
@@ -241,7 +244,9 @@ class Planner:
         if len(stages) == 1 and len(ends) > 1:  # The first step is left out, because it includes one-time work.
             self._seconds_a_step = statistics.fmean(end - start for start, end in itertools.pairwise(ends))
         collapsed = collapsed_answer(read_answers(folder, "dev")) is not None
-        return _Run(number, stages, result.mean, result.trained.seconds if result.trained else 0.0, collapsed)
+        seconds = result.trained.seconds if result.trained else 0.0
+        was_cut_short = len(ends) < sum(stage["steps"] for stage in stages)
+        return _Run(number, stages, result.mean, seconds, collapsed, was_cut_short)
 
     def _describe(self, stage: StageKeys) -> str:
         text = f"{stage['method']} at a learning rate of {stage['learning_rate']:g}"

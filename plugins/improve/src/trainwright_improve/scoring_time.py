@@ -7,7 +7,7 @@ from trainwright import Result
 SAMPLE_ITEMS = 32
 """The number of items on which the speed is first measured. No split is cut below this size."""
 _SHARE_FOR_DEV_AND_HIDDEN = 0.25
-_SHARE_FOR_UNTRAINED_TEST = 0.06
+_SHARE_FOR_UNTRAINED_TEST = 0.04
 _MOST_SHARE_FOR_TEST = 0.6
 _SECONDS_A_REQUEST = 5.0
 _MARGIN = 1.25

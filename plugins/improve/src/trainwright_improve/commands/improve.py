@@ -61,7 +61,9 @@ def command(
     if budget is not None and not math.isfinite(budget):
         raise click.UsageError("--budget takes a number of dollars")
     options: dict[str, Any] = {"prompt": list(prompt), "answer": answer}
-    options["test_file"] = str(Path(test_file).expanduser().absolute()) if test_file else None
+    if test_file:
+        is_on_the_hub = test_file.startswith("hf:")
+        options["test_file"] = test_file if is_on_the_hub else str(Path(test_file).expanduser().absolute())
 
     async def work(engine: Engine) -> Improvement:
         task = engine.task(options={key: value for key, value in options.items() if value})
