@@ -46,7 +46,8 @@ def test_the_manuals_jobs_are_valid(lab, marker):
     (lab.folder / "job").mkdir()
     (lab.folder / "job/environment.py").write_text(blocks("jobs.md", "python")[0])
     (lab.folder / "job/job.toml").write_text(block_with("jobs.md", "toml", marker))
-    assert lab.json("validate", "job", "--task", "calc_chain", "--set", "inner.type=torch")["ok"]
+    (lab.folder / "task.toml").write_text("family = 'calc_chain'\nmethods = ['sft', 'grpo']")
+    assert lab.json("validate", "job", "--set", "inner.type=torch")["ok"]
 
 
 def test_the_manuals_task_file_loads(folder):
@@ -71,7 +72,7 @@ def test_the_manuals_report_needs_no_training_run(lab):
 
 
 def test_the_manuals_grader_and_tool_make_a_valid_job(lab):
-    Path("mine.py").write_text(blocks("own-data.md", "python")[0])
+    Path("mine.py").write_text(blocks("datasets.md", "python")[0])
     Path("a.csv").write_text("prompt,answer,notes\n" + "".join(f"case {n},{n * n},{n * n}\n" for n in range(60)))
     options = "file = 'a.csv'\ncode = 'mine.py'\ngrader = 'close_enough'\ntools = ['notes']\nkeep = ['notes']"
     Path("task.toml").write_text(f"family = 'dataset'\n[options]\n{options}")
@@ -106,7 +107,7 @@ async def test_the_manuals_migration_adds_its_table(lab):
 
 
 def test_every_setting_is_in_the_config_reference():
-    text = (DOCS / "config.md").read_text() + (DOCS / "own-data.md").read_text()
+    text = (DOCS / "config.md").read_text() + (DOCS / "datasets.md").read_text()
     tables = [
         field.annotation for field in tw.Settings.model_fields.values() if hasattr(field.annotation, "model_fields")
     ]
