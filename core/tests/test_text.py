@@ -47,6 +47,11 @@ def test_utf8_in_any_script_is_read(read, row):
     assert read(save(text.encode())) == text
 
 
+def test_utf8_code_with_a_few_rare_symbols_is_read(read):
+    text = Path(tw.__file__).read_text() + 'SIGNS = "$€£¥₹ <>≠≤≥±√π ÷"\n'
+    assert read(save(text.encode())) == text
+
+
 def test_an_empty_file_is_empty_text(read):
     assert read(save(b"")) == ""
 

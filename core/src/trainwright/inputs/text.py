@@ -92,8 +92,9 @@ def read_table(path: Path) -> dict[str, Any]:
 
 
 def _encoding_of(data: bytes) -> str:
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if match is None or (match.encoding != "utf_8" and _is_mostly_utf8(data)):
+    candidates = ["utf_8"] if _is_mostly_utf8(data) else _ENCODINGS
+    match = charset_normalizer.from_bytes(data, cp_isolation=candidates).best()
+    if match is None:
         raise Unreadable(
             "it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252, or it mixes two of them, as pasted text can: "
             "save it as UTF-8"
@@ -102,7 +103,7 @@ def _encoding_of(data: bytes) -> str:
 
 
 def _is_mostly_utf8(data: bytes) -> bool:
-    """Recognise UTF-8 with a stray byte, which the library takes for Windows-1252 if the text has few accents."""
+    """Recognise UTF-8 with a stray byte or a few rare symbols, which the library would take for Windows-1252."""
     beyond_ascii = re.findall("[^\0-\x7f]", data.decode("utf-8", errors="replace"))
     return bool(beyond_ascii) and 2 * beyond_ascii.count("\ufffd") <= len(beyond_ascii)
 
