@@ -66,8 +66,8 @@ class _Runner:
         self._code_file = ""
         self._most_training_seconds = math.inf
         """When the stages will have ended by themselves, if each of them has a `max_seconds`."""
-        self._resumed_seconds = 0.0
-        """How long the job had trained before the checkpoint that it resumes from."""
+        self._seconds_trained = 0.0
+        """The job's clock at its latest step. The clock continues from here after a checkpoint or a pause."""
 
     async def run(self) -> Result:
         self._begin("loading")
@@ -121,7 +121,7 @@ class _Runner:
             checkpoints = JobCheckpoints(folder) if trainer.resumes else None
             if checkpoints:
                 checkpoints.restore()
-                self._resumed_seconds = checkpoints.history.seconds
+                self._seconds_trained = checkpoints.history.seconds
             self._start_clock(steps)
             stack.callback(self._stop_clock)
             unsafe = bundle.unsafe_no_sandbox
@@ -204,8 +204,8 @@ class _Runner:
                 os._exit(0)  # The trainer may be deep in native code, where no exception would reach it.
 
         self._begin(TRAINING, steps)
-        self._activity_began -= self._resumed_seconds
-        self._timer = threading.Timer(seconds - self._resumed_seconds, expire)
+        self._activity_began -= self._seconds_trained
+        self._timer = threading.Timer(seconds - self._seconds_trained, expire)
         self._timer.start()
 
     def _stop_clock(self) -> None:
@@ -225,7 +225,9 @@ class _Runner:
         return plugin
 
     def _record_step(self, steps: int, metrics: dict[str, Any]) -> None:
-        append_json_line(self.folder.metrics, {**metrics, "seconds": self._seconds_in_activity()})
+        if self._activity == TRAINING:
+            self._seconds_trained = self._seconds_in_activity()
+        append_json_line(self.folder.metrics, {**metrics, "seconds": self._seconds_trained})
         name = "loss" if metrics.get("method") == SFT and "loss" in metrics else "reward"
         print(f"step {metrics['step']}/{steps}: {name} {metrics[name]:.3f}", flush=True)
         self._write_progress(metrics["step"], steps, metrics["reward"])

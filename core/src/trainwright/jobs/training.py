@@ -119,7 +119,10 @@ class Training:
         return self._context.methods[stored.method].model_validate(stored.model_dump())
 
     def loading(self) -> AbstractContextManager[None]:
-        """Mark start-up work that `prepare` cannot do. No crash in it is the job's, and the clock restarts after."""
+        """Mark start-up work that `prepare` cannot do. No crash in it is the job's.
+
+        Afterwards, the job's clock continues from the latest step that was recorded.
+        """
         return self._context.off_the_clock()
 
     async def items(self, step: int) -> list[Item]:

@@ -1,6 +1,5 @@
 """Trains the stages of a job one after another, with one launch of prime-rl for each."""
 
-import contextlib
 import shutil
 from pathlib import Path
 
@@ -40,11 +39,9 @@ class StageSequence:
                     _save_checkpoint(stage, trained)
                 start = folder / "start"
                 self._join("merge", self._base_weights, trained, start)
-            # `loading` restarts the job's clock, so a second call would give the job a second time limit.
-            starting = training.loading() if position == 0 else contextlib.nullcontext()
             launch_class = SftLaunch if is_supervised(stage.recipe) else RlLaunch
             launch = launch_class(self._installation, self._base_weights, start, stage, folder, logs)
-            await launch.run(output, self._start_seconds, starting)
+            await launch.run(output, self._start_seconds, training.loading())
             result = training.scratch / f"after-{name}"
             if trained:
                 self._join("add", start, trained, output, result)
