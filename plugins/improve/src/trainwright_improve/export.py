@@ -55,6 +55,6 @@ def _without_local_path(value: object) -> object:
     """Shorten a local path to its file name. The folder may be published, and the path means nothing elsewhere."""
     if isinstance(value, list):
         return [_without_local_path(entry) for entry in value]
-    if isinstance(value, str) and value.startswith("/") and Path(value).exists():
+    if isinstance(value, str) and value.startswith("/") and Path(value.partition(":")[0]).exists():
         return Path(value).name
     return value

@@ -101,7 +101,7 @@ def read(reply):
 """,
 }
 _EXPECTED_REPLIES: dict[ReplyFormat, str] = {
-    "number": "is a plain number such as `-12.5`, or ends with `####` and such a number",
+    "number": "is only a number, or ends with `####` and a number, that has no separators, units or needless zeros",
     "marked": "ends with `####` and the answer",
     "json": "is a JSON object or array and nothing else",
 }
