@@ -30,6 +30,7 @@ def test_later_sources_win_and_each_value_knows_its_source(monkeypatch):
         "max_attempts": (3, "TRAINWRIGHT_EPISODE__MAX_ATTEMPTS"),
         "dev_examples": (4, "--set"),
         "submit_best": (False, "default"),
+        "max_seconds": (None, "default"),
     }
 
 

@@ -58,7 +58,7 @@ def with_solve(body):
         ("expression: str", "expr: str", "tool_interface", 5, "must be calc(task, expression: str)"),
         ("expression: str", "expression: int", "tool_interface", 5, "must be calc(task, expression: str)"),
         ("expression: str", "expression", "tool_interface", 5, "annotate expression"),
-        ("task, expression: str", "expression: str", "tool_interface", 5, "must be calc(task, expression: str)"),
+        ("task, expression: str", "expression", "tool_interface", 5, "must be calc(task, expression: str)"),
         (RETURN_ITEM, 'return "Add them"', "task_malformed", 1, "must return a dict"),
         (RETURN_ITEM, 'return {"answer": "1"}', "task_malformed", 1, '"prompt"'),
         (RETURN_ITEM, 'return {"prompt": f"{a}"}', "task_malformed", 1, '"answer"'),

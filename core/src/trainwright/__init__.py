@@ -1,6 +1,7 @@
 """Trainwright trains an AI to train AIs. These names are the public API. The modules that define them are not."""
 
 from trainwright.archive import Archive
+from trainwright.chat_template import ChatTemplate
 from trainwright.cli.options import with_settings
 from trainwright.config.layers import load_settings
 from trainwright.config.schema import (
@@ -50,9 +51,10 @@ from trainwright.plugin import Plugin
 from trainwright.records.episode import Baseline, Episode, Experiment, Profile, Status
 from trainwright.records.step import Group, Step
 from trainwright.registry import Entry, Registry
-from trainwright.rollout.concurrency import together
+from trainwright.rollout.call_formats import CallFormat, ParsedReply, parse_call
+from trainwright.rollout.concurrency import together, wait_for
 from trainwright.rollout.demonstrations import Demonstration, Exchange
-from trainwright.rollout.dialects import DIALECTS, Dialect, parse_call
+from trainwright.rollout.dialects import DIALECTS, Dialect
 from trainwright.rollout.digest import derive_seed, digest
 from trainwright.rollout.environment import Environment, EnvironmentFault, RolloutState, Scored
 from trainwright.rollout.loop import Call, Example, Rollout, Rules, Solution, ToolError
@@ -67,7 +69,13 @@ from trainwright.store.queue import QueuedJob
 from trainwright.store.timings import Timings
 from trainwright.stored import Stored
 from trainwright.tasks.family import Family, Item, Level, Split
-from trainwright.tasks.models import current_revision, download_model
+from trainwright.tasks.models import (
+    adapter_base,
+    current_revision,
+    download_model,
+    installed_call_formats,
+    locate_model,
+)
 from trainwright.tasks.task import Limits, Model, Task
 from trainwright.tasks.world import WorldFamily, four_levels
 from trainwright.transcript import Transcript
@@ -82,6 +90,8 @@ __all__ = [
     "BudgetSettings",
     "Bundle",
     "Call",
+    "CallFormat",
+    "ChatTemplate",
     "Checkpoint",
     "Chooser",
     "ConfigError",
@@ -131,6 +141,7 @@ __all__ = [
     "OuterTrainer",
     "OverBudget",
     "Parameter",
+    "ParsedReply",
     "Payer",
     "Plugin",
     "Policy",
@@ -178,6 +189,7 @@ __all__ = [
     "Turn",
     "Verdict",
     "WorldFamily",
+    "adapter_base",
     "attempt_items",
     "charge",
     "check_budget",
@@ -189,7 +201,9 @@ __all__ = [
     "four_levels",
     "get_logger",
     "hookimpl",
+    "installed_call_formats",
     "load_settings",
+    "locate_model",
     "new_folder",
     "open_text",
     "paired_interval",
@@ -201,6 +215,7 @@ __all__ = [
     "redact",
     "run_bundle",
     "together",
+    "wait_for",
     "wilson_interval",
     "with_settings",
     "write_atomically",

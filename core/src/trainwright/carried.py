@@ -13,9 +13,9 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from .rollout.call_formats import parse_call
 from .rollout.concurrency import run_blocking
 from .rollout.demonstrations import Demonstration, Demonstrations
-from .rollout.dialects import parse_call
 from .rollout.environment import Environment, EnvironmentFault, Scored
 from .rollout.messages import Message, Policy, Turn
 from .rollout.plan import Plan

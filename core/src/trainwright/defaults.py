@@ -7,6 +7,7 @@ EVALUATOR = "torch"
 OUTER_TRAINER = "local"
 AGENT = "reference"
 ENVIRONMENT = "python"
+CALL_FORMAT = "qwen_json"
 REWARD_WEIGHTS = {"validation": 0.35, "job_quality": 0.60, "train_speed": 0.05}
 
 ENDPOINT_AGENT = "openai"
@@ -26,6 +27,8 @@ INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     "rewards/standard": {"reward": ["validation", "job_quality", "train_speed", "compute_used"]},
     "rewards/strict": {"reward": ["strict_validation", "strict_job_quality", "strict_token_cost"]},
     "plugins/agents": {"agent": ["openai", "reference", "search"]},
+    "plugins/call-formats": {"call_format": ["qwen_xml", "llama_json", "gemma4", "function_gemma", "olmo", "lfm2"]},
+    "plugins/models": {"command": ["check-model"]},
     "plugins/evidence": {"command": ["evaluate", "compare", "controls", "noise", "rescore"]},
     "plugins/improve": {"command": ["improve", "predict", "export model"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},

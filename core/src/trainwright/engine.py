@@ -116,7 +116,8 @@ class Engine:
 
     async def model(self, name: str) -> Model:
         """Describe a Hugging Face id or a folder as a model, with its dialect and the revision that this home uses."""
-        return await pin_revision(self.home, await asyncio.to_thread(models.describe, models.locate(name, Path())))
+        model = await asyncio.to_thread(models.describe, models.locate_model(name, Path()), self.registry)
+        return await pin_revision(self.home, model)
 
     # Episodes.
 

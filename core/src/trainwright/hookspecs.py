@@ -85,9 +85,22 @@ def register_evaluators(register: Register) -> None:
     """Register subclasses of `Evaluator`."""
 
 
+@_registers("call_format", "CallFormat")
+def register_call_formats(register: Register) -> None:
+    """Register subclasses of `CallFormat`."""
+
+
 @_registers("command", "Command")
 def register_commands(register: Register) -> None:
     """Register click commands. A command named with two words, such as "export model", joins the first word's group."""
+
+
+@hookspec(firstresult=True)
+def choose_dialect(model: Any, call_formats: Any) -> Any:
+    """Return "native" if one of the `CallFormat`s can read the calls of a `Model`, and "compact" if none can.
+
+    This is asked about a model whose dialect neither the task file nor the family gives. None leaves it to others.
+    """
 
 
 @hookspec

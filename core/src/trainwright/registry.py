@@ -96,6 +96,11 @@ class Registry:
         for _, manager in self._managers:
             getattr(manager.hook, hook)(**arguments)
 
+    def first_answer(self, hook: str, **arguments: Any) -> Any:
+        """Ask each plugin in turn, starting with the one that was loaded last, and return the first answer or None."""
+        answers = (getattr(manager.hook, hook)(**arguments) for _, manager in reversed(self._managers))
+        return next((answer for answer in answers if answer is not None), None)
+
     def notify(self, hook: str, **arguments: Any) -> None:
         """Tell every plugin about an event. A plugin that raises only causes a warning, since work is under way."""
         for distribution, manager in self._managers:

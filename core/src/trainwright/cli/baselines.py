@@ -51,4 +51,5 @@ def _as_json(baseline: Baseline) -> dict[str, object]:
         "items": len(baseline.scores),
         "hardware": baseline.hardware,
         "simulated": baseline.simulated,
+        "warning": baseline.warning,
     }

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from trainwright.config.schema import EpisodeSettings
 from trainwright.episodes.agent import profile_of
 from trainwright.episodes.instructions import BRIEF_SYSTEM, NUDGE, SYSTEM
 from trainwright.episodes.services import Services
 from trainwright.episodes.session import TIME_LIMIT, EpisodeSession
 from trainwright.episodes.trajectory import ResumedPolicy, Trajectory
 from trainwright.jobs.result import Progress
-from trainwright.rollout.dialects import AGENT_DIALECTS
+from trainwright.rollout.dialects import agent_dialect
 from trainwright.rollout.loop import perform_call
 from trainwright.rollout.messages import Message, Policy
 from trainwright.rollout.tools import Tool
 from trainwright.scheduler.budget import AgentMeter, EpisodeBudgetSpent
+from trainwright.tasks.models import installed_call_formats
 from trainwright.tasks.task import Task
 
 
@@ -57,7 +57,7 @@ async def play_session(session: EpisodeSession, policy: Policy, services: Servic
     try:
         with meter.active():
             async with time_limit:
-                reason = await chat(policy, session, session.instructions, task, limits, on_message, before_turn)
+                reason = await chat(policy, session, session.instructions, task, services, on_message, before_turn)
         session.update(stop_reason=reason)
     except TimeoutError:
         if not time_limit.expired():
@@ -74,13 +74,13 @@ async def chat(
     session: ToolProvider,
     instructions: str,
     task: Task,
-    limits: EpisodeSettings,
+    services: Services,
     on_message: Callable[[Message], None] = lambda _: None,
     before_turn: Callable[[], None] = lambda: None,
 ) -> str:
     """Alternate between the policy's turns and the tools' replies, and return the reason why that stopped."""
-    profile = profile_of(policy)
-    dialect = AGENT_DIALECTS[profile.dialect]
+    profile, limits = profile_of(policy), services.settings.episode
+    dialect = agent_dialect(profile.dialect, installed_call_formats(services.registry))
     messages: list[Message] = []
 
     def add(message: Message) -> None:

@@ -108,7 +108,7 @@ async def rehearse(services: Services, task: Task, policy: Policy) -> bool:
     workspace = Workspace(files, data=family_of(task, services.registry).data())
     validate = functools.partial(services.validator.validate, task)
     tools = tools_for(task, agent, workspace, validate, limits.max_attempts, pretend_experiment)
-    await chat(policy, tools, brief_instructions(task) if agent.brief else files[INSTRUCTIONS], task, limits)
+    await chat(policy, tools, brief_instructions(task) if agent.brief else files[INSTRUCTIONS], task, services)
     await tools.finish()
     return tools.job is not None
 

@@ -1,12 +1,13 @@
 """Stores an agent's messages, and replays them after an interruption so that no turn is paid for twice."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from trainwright.episodes.agent import profile_of
 from trainwright.json_lines import append_json_line, read_json_lines, write_json_lines
-from trainwright.rollout.dialects import parse_call
-from trainwright.rollout.messages import Message, Policy, Turn
+from trainwright.rollout.call_formats import parse_call
+from trainwright.rollout.messages import Message, Policy, ToolCall, Turn
 from trainwright.rollout.tools import Tool
 
 
@@ -47,8 +48,10 @@ class ResumedPolicy:
         if not self._to_repeat:
             return await self._policy.act(messages, tools)
         message = dict(self._to_repeat.pop(0))
-        calls = tuple(
-            parse_call(call["function"]["name"], call["function"]["arguments"], call["id"])
-            for call in message.pop("tool_calls", ())
-        )
+        calls = tuple(map(_stored_call, message.pop("tool_calls", ())))
         return Turn(message.pop("content"), calls, echo=message)
+
+
+def _stored_call(stored: Message) -> ToolCall:
+    call = parse_call(stored["function"]["name"], stored["function"]["arguments"], stored["id"])
+    return replace(call, echo={key: value for key, value in stored.items() if key not in ("id", "type", "function")})

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import ClassVar
 
 from trainwright import defaults
-from trainwright.hookspecs import Register, hookimpl
 from trainwright.jobs.problem import Problem
 from trainwright.plugin import Plugin
 from trainwright.rollout.environment import Environment
@@ -76,8 +75,3 @@ RUBRIC = []
 
     def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
         return PythonEnvironment(Sandbox(files, unsafe=unsafe_no_sandbox, parent=scratch))
-
-
-@hookimpl
-def register_environments(register: Register) -> None:
-    register(PlainPython)

@@ -5,12 +5,16 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
 from trainwright.errors import InfrastructureFault, TrainwrightError
+from trainwright.jobs.call_formats import call_format_of, with_call_format
 from trainwright.plugin import Plugin
+from trainwright.registry import Registry
+from trainwright.rollout.call_formats import CallFormat
+from trainwright.rollout.concurrency import wait_for
 from trainwright.rollout.loop import EARLIER_MESSAGES, Rollout, Rules, roll_out
 from trainwright.rollout.messages import Policy
 from trainwright.tasks.family import Family, Item, tool_caller
@@ -27,6 +31,11 @@ class Serving:
     """How many rollouts are run at once."""
     hardware: str
     """The device's name. It is stored with the scores, because other hardware can round differently."""
+
+    def for_model(self, model: Model, registry: Registry) -> "Serving":
+        """Return a copy whose policies make the calls that are written in the model's own call format."""
+        call_format = call_format_of(model, registry)
+        return replace(self, policy=lambda: with_call_format(self.policy(), call_format))
 
 
 class Evaluator(Plugin):
@@ -47,6 +56,13 @@ class Evaluator(Plugin):
         If that folder has a config.json, it holds a whole model. Raise an error if the weights cannot be loaded.
         """
 
+    def check_model(self, model: Model, call_formats: Sequence[CallFormat]) -> Model:
+        """Return a base model with its `call_format` and `fixes`, or raise ConfigError if it cannot be used.
+
+        This runs on the user's own machine, once for each revision in a home, before any request uses the model.
+        """
+        return model
+
     def merge(self, model: Model, adapter: Path, folder: Path) -> None:
         """Write the base model, with the adapter merged into its weights, and its tokenizer into `folder`."""
         raise TrainwrightError(f"the evaluator {self.name} cannot merge an adapter")
@@ -61,7 +77,7 @@ class Attempt:
 
     def score(self, family: Family) -> float:
         """Grade the rollout. Raises InfrastructureFault if the family's grader gives a score outside 0 to 1."""
-        score = float(family.grade(self.item, self.rollout))
+        score = float(wait_for(family.grade(self.item, self.rollout)))
         if not 0 <= score <= 1:
             raise InfrastructureFault(f"the grader of {family.name} gave {score}, which is not from 0 to 1")
         return score

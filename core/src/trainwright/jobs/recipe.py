@@ -10,7 +10,7 @@ from pydantic import Field
 
 from trainwright import defaults
 from trainwright.carried import DESCRIPTION, JOURNAL, WORKSPACE
-from trainwright.errors import TrainwrightError
+from trainwright.errors import InfrastructureFault, TrainwrightError
 from trainwright.jobs.job import Job
 from trainwright.jobs.options import Option, option_values
 from trainwright.jobs.released_options import released_options
@@ -60,6 +60,9 @@ class Recipe(Stored):
         """
         if self.environment != defaults.ENVIRONMENT:
             raise TrainwrightError(f"a job with a {self.environment} environment cannot be run by another program")
+        if self.model.call_format != defaults.CALL_FORMAT and self.rules.dialect == "native" and not self.rules.plain:
+            advice = f'give {self.model.name} dialect = "compact"'
+            raise InfrastructureFault(f"another program cannot read the call format {self.model.call_format}: {advice}")
         description = {
             "plan": asdict(plan_of(self)),
             "sampling": {"temperature": self.settings.temperature, "max_tokens": self.settings.max_tokens},
@@ -104,7 +107,7 @@ def _portable_sources() -> dict[str, str]:
     """Return the source of the modules that need only the standard library, by path."""
     core = resources.files("trainwright")
     sources = {"__init__.py": "", "carried.py": (core / "carried.py").read_text("utf-8")}
-    for name in ("errors.py", "transcript.py"):
+    for name in ("errors.py", "chat_template.py", "transcript.py"):
         sources[name] = (core / name).read_text("utf-8").replace("\nfrom trainwright.", "\nfrom .")
     for folder in ("rollout", "sandbox"):
         for source in (core / folder).iterdir():

@@ -21,6 +21,7 @@ from typing import Any
 from trainwright.disk import write_atomically
 from trainwright.errors import InfrastructureFault, JobFault, TrainwrightError
 from trainwright.jobs.bundle import Bundle, write_inline_weights
+from trainwright.jobs.call_formats import call_format_of
 from trainwright.jobs.checkpoints import JobCheckpoints
 from trainwright.jobs.evaluation import attempt_items
 from trainwright.jobs.folder import DEV_TRANSCRIPTS, TRAINED, TRAINED_ON, TRAINING, JobFolder
@@ -136,6 +137,7 @@ class _Runner:
                 off_the_clock=functools.partial(self._off_the_clock, steps),
                 methods=trainer.methods,
                 checkpoints=checkpoints,
+                call_format=call_format_of(bundle.model, self.registry),
             )
             training = Training(with_options_of(trainer, recipe), context)
             await trainer.train(training, folder.adapter)
@@ -159,6 +161,7 @@ class _Runner:
         async with evaluator.serve(bundle.model, weights, bundle.task.limits) as serving:
             self._begin("evaluating", total)
             on_progress = functools.partial(self._write_progress, steps=total)
+            serving = serving.for_model(bundle.model, self.registry)
             attempts = await attempt_items(self.family, bundle.items, self.rules, serving, on_progress)
         seconds = self._seconds_in_activity()
         scores = tuple(attempt.score(self.family) for attempt in attempts)

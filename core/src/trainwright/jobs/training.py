@@ -10,10 +10,12 @@ from typing import Any
 
 from trainwright.carried import JOURNAL
 from trainwright.errors import TrainwrightError
+from trainwright.jobs.call_formats import translate_demonstration, with_call_format
 from trainwright.jobs.checkpoints import JobCheckpoints, TrainingHistory
 from trainwright.jobs.recipe import Recipe, plan_of, recipe_of_stage
 from trainwright.jobs.settings import GrpoStage, Stage
 from trainwright.json_lines import JsonLinesReader
+from trainwright.rollout.call_formats import CallFormat, QwenJson
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.rollout.demonstrations import Demonstration, Demonstrations
 from trainwright.rollout.environment import Environment, Scored
@@ -37,6 +39,7 @@ class TrainingContext:
     off_the_clock: Callable[[], AbstractContextManager[None]]
     methods: Mapping[str, type[Stage]] = field(default_factory=lambda: {GRPO: GrpoStage})
     checkpoints: JobCheckpoints | None = None
+    call_format: CallFormat = field(default_factory=QwenJson)
 
 
 class Training:
@@ -136,7 +139,7 @@ class Training:
         """Return the examples of a supervised step, which `Transcript.replay` tokenises. Ask in the order of steps."""
         demonstrations = await self._demonstrations.batch(step)
         self.seen.update(fingerprint(demonstration.item) for demonstration in demonstrations)
-        return demonstrations
+        return [translate_demonstration(each, self._context.call_format) for each in demonstrations]
 
     def tasks(self, step: int) -> list[Item]:
         """Return the same as `items`, for synchronous code."""
@@ -144,7 +147,9 @@ class Training:
 
     async def play(self, task: Item, policy: Policy) -> Scored:
         """Roll a policy out on an item, and score the rollout by the job's rubric."""
-        return await self._plan.play(self._context.environment, task, policy)
+        return await self._plan.play(
+            self._context.environment, task, with_call_format(policy, self._context.call_format)
+        )
 
     def report(self, step: int, played: Sequence[Scored], tokens: int, **metrics: float) -> None:
         """Record a finished step from its rollouts. `tokens` counts all of their tokens, including the prompts."""

@@ -50,6 +50,8 @@ class Baseline(Stored):
     scores: tuple[float, ...]
     hardware: str | None
     simulated: bool
+    warning: str | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    """What went wrong in nearly all the rollouts, with one transcript, if anything did."""
 
     @property
     def mean(self) -> float:

@@ -1,6 +1,7 @@
 """Helpers for running coroutines."""
 
 import asyncio
+import inspect
 from collections.abc import Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -27,3 +28,8 @@ def run_blocking(coroutine: Coroutine[Any, Any, _T]) -> _T:
     """Run a coroutine from synchronous code, even if an event loop is already running in this thread."""
     with ThreadPoolExecutor(max_workers=1) as executor:
         return executor.submit(asyncio.run, coroutine).result()
+
+
+def wait_for(result: Any) -> Any:
+    """Return what a function gave, after running it to its end if the function was defined with `async def`."""
+    return run_blocking(result) if inspect.iscoroutine(result) else result

@@ -11,7 +11,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .dialects import ANSWER, DIALECTS, parse_call
+from .call_formats import parse_call
+from .dialects import ANSWER, DIALECTS
 from .digest import derive_seed
 from .environment import Environment, EnvironmentFault
 from .loop import EARLIER_MESSAGES, Rules, Solution, opening_messages, roll_out, tools_of

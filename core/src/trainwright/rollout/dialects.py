@@ -1,4 +1,4 @@
-"""The formats in which a model can call tools. Each format is called a dialect."""
+"""The two dialects in which a model can use tools: through its chat template, or in a form for very small models."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
+from .call_formats import END_OF_THINKING, CallFormat, QwenJson, is_unreadable, parse_reply
 from .messages import Message, ToolCall, Turn
 from .tools import Parameter, Tool
 
@@ -16,7 +17,7 @@ ANSWER = Tool("answer", "Give the final answer.", (Parameter("value", "str"),))
 
 
 class Dialect(Protocol):
-    """A tool-call format: how tools are described to a model, and how its calls are parsed and answered."""
+    """How tools are described to a model, and how its calls are parsed and answered."""
 
     def system(self, text: str, tools: Sequence[Tool]) -> str:
         """Return the system prompt, extended with a description of the tools if the dialect needs one."""
@@ -38,18 +39,16 @@ class Dialect(Protocol):
 
 
 class Native:
-    """Tool calls through the model's own chat template or API. Calls left in the text are parsed in Qwen3's format.
+    """Tool calls through the model's own chat template or API. Calls left in the text are parsed in the `formats`.
 
-    The parsing matches prime-rl's renderer, so that training and evaluation agree. A block that is not closed, is not
-    JSON or has no name is not a call, and the reply's text ends at the first block. With `report_bad_calls`, which
-    agents use, such a block gets an error reply instead of being ignored.
+    The reply's text ends at the first call. As in prime-rl's renderer, a malformed call is ignored. With
+    `report_bad_calls`, which agents use, it gets an error reply instead, and the model's thinking stays in the text.
     """
 
-    _BLOCK = re.compile(r"<tool_call>(.*?)(</tool_call>|\Z)", re.DOTALL)
-    _UNREADABLE = ToolCall("invalid", error='a tool call is JSON: {"name": ..., "arguments": {...}}')
-
-    def __init__(self, *, report_bad_calls: bool = False) -> None:
+    def __init__(self, *, report_bad_calls: bool = False, formats: Sequence[CallFormat] = ()) -> None:
         self._report_bad_calls = report_bad_calls
+        others = [other for other in formats if other.name != QwenJson.name]
+        self._formats = [QwenJson(needs_closing_tag=not report_bad_calls), *others]
 
     def system(self, text: str, tools: Sequence[Tool]) -> str:
         return text
@@ -60,35 +59,16 @@ class Native:
     def read(self, turn: Turn, tools: Sequence[Tool], number: int) -> Turn:
         text, calls = turn.text, turn.calls
         if not calls:
-            reply = text.split("</think>", 1)[-1]
-            calls = tuple(self._calls_in(reply))
-            text = text.removesuffix(reply) + reply.partition("<tool_call>")[0]
+            parsed = parse_reply(text, self._formats, tools)
+            text = parsed.text
+            calls = tuple(call for call in parsed.calls if self._report_bad_calls or not is_unreadable(call))
         if not self._report_bad_calls:
-            text = text.rpartition("</think>")[2]
+            text = text.rpartition(END_OF_THINKING)[2]
         named = (replace(call, id=call.id or f"call_{number}_{i}") for i, call in enumerate(calls))
         return replace(turn, text=text.strip(), calls=tuple(named))
 
-    def _calls_in(self, reply: str) -> Iterator[ToolCall]:
-        for body, closing_tag in self._BLOCK.findall(reply):
-            call = self._parse(body)
-            if self._report_bad_calls:
-                yield call or self._UNREADABLE
-            elif call and closing_tag:
-                yield call
-
-    @staticmethod
-    def _parse(body: str) -> ToolCall | None:
-        try:
-            data = json.loads(body.strip())
-        except (ValueError, RecursionError):
-            return None
-        if not isinstance(data, dict) or not isinstance(data.get("name"), str) or not data["name"]:
-            return None
-        return parse_call(data["name"], data.get("arguments") or None)
-
     def write(self, call: ToolCall, tools: Sequence[Tool]) -> str:
-        body = json.dumps({"name": call.name, "arguments": dict(call.arguments)}, ensure_ascii=False)
-        return f"<tool_call>\n{body}\n</tool_call>"
+        return self._formats[0].write([call])
 
     def said(self, turn: Turn) -> Message:
         message: Message = {**turn.echo, "role": "assistant", "content": turn.text}
@@ -96,6 +76,7 @@ class Native:
             # The arguments are serialised again, because endpoints reject a history that holds invalid JSON.
             message["tool_calls"] = [
                 {
+                    **call.echo,
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": json.dumps(dict(call.arguments))},
@@ -111,11 +92,12 @@ class Native:
 class Compact:
     """A format for very small models: one call on the reply's first line, such as `lookup(Ada, boss)`."""
 
-    _CALL = re.compile(r"([A-Za-z_]\w*)\((.*)\)\.?")
-    _ARGUMENT = re.compile(r'\s*(?:("(?:[^"\\]|\\.)*")\s*|([^,]*))(,|\Z)')
+    _CALL = re.compile(r"([^\W\d]\w*)\((.*)\)\.?")
+    _QUOTED = r'"(?:[^"\\]|\\.)*"'
+    _CONTAINER = rf'\[(?:{_QUOTED}|[^"\[\]])*\]'
 
     def system(self, text: str, tools: Sequence[Tool]) -> str:
-        lines = [f"{t.name}({', '.join(p.name for p in t.parameters)}): {t.description}" for t in tools]
+        lines = [f"{t.name}({', '.join(map(_describe, t.parameters))}): {t.description}" for t in tools]
         return "\n".join([f"{text} Reply with one call.".strip(), *lines])
 
     def offered(self, tools: Sequence[Tool]) -> Sequence[Tool]:
@@ -124,7 +106,10 @@ class Compact:
     def read(self, turn: Turn, tools: Sequence[Tool], number: int) -> Turn:
         if turn.calls:
             return replace(turn, text=self.write(turn.calls[0], tools), calls=turn.calls[:1])
-        line, newline, _ = turn.text.lstrip().partition("\n")
+        reply = turn.text.lstrip()
+        if reply.startswith("<think>"):
+            reply = reply.partition(END_OF_THINKING)[2].lstrip()
+        line, newline, _ = reply.partition("\n")
         match = self._CALL.fullmatch(line.strip())
         if not match or (turn.stop_reason != "stop" and not newline):
             return turn
@@ -135,23 +120,40 @@ class Compact:
         if tool is None or not body:
             return ToolCall(name)
         names = [p.name for p in tool.parameters]
-        values = [_unquote(body)] if len(names) == 1 else self._split(body)
+        if len(names) == 1:
+            return ToolCall(name, {names[0]: _unquote(body)})
+        values = list(self._split(body, tool))
         if len(values) > len(names):
             return ToolCall(name, error=f"{name} takes {len(names)} arguments, not {len(values)}")
-        return ToolCall(name, dict(zip(names, values, strict=False)))
+        return ToolCall(
+            name, {keyword or by_position: value for by_position, (keyword, value) in zip(names, values, strict=False)}
+        )
 
-    def _split(self, body: str) -> list[str]:
-        values = []
-        for match in self._ARGUMENT.finditer(body):
-            values.append(_unquote(match[1] or match[2].strip()))
-            if not match[3]:
+    def _split(self, body: str, tool: Tool) -> Iterator[tuple[str | None, str]]:
+        """Yield each argument's keyword, if it has one, and its text. A call can name its arguments to skip one."""
+        can_skip = any(not p.required for p in tool.parameters[:-1])
+        keywords = "|".join(p.name for p in tool.parameters) if can_skip else "(?!)"
+        has_containers = any("list" in p.type or "dict" in p.type for p in tool.parameters)
+        container = self._CONTAINER if has_containers else "(?!)"
+        pattern = rf"\s*(?:({keywords})=)?(?:({self._QUOTED}|{container})\s*|([^,]*))(,|\Z)"
+        for match in re.finditer(pattern, body):
+            yield match[1], _unquote(match[2] or match[3].strip())
+            if not match[4]:
                 break
-        return values
 
     def write(self, call: ToolCall, tools: Sequence[Tool]) -> str:
         names = next(([p.name for p in t.parameters] for t in tools if t.name == call.name), list(call.arguments))
-        values = [str(call.arguments[name]) for name in names if name in call.arguments]
-        return f"{call.name}({', '.join(_quote(value, alone=len(names) == 1) for value in values)})"
+        arguments, has_skipped = [], False
+        for name in names:
+            value = call.arguments.get(name)
+            if value is None:
+                has_skipped = True
+                continue
+            text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+            is_flat_list = isinstance(value, list) and text.isprintable() and re.fullmatch(self._CONTAINER, text)
+            text = text if is_flat_list else _quote(text, names)
+            arguments.append(f"{name}={text}" if has_skipped else text)
+        return f"{call.name}({', '.join(arguments)})"
 
     def said(self, turn: Turn) -> Message:
         return {**turn.echo, "role": "assistant", "content": turn.text}
@@ -161,24 +163,11 @@ class Compact:
 
 
 DIALECTS: dict[DialectName, Dialect] = {"native": Native(), "compact": Compact()}
-AGENT_DIALECTS: dict[DialectName, Dialect] = {**DIALECTS, "native": Native(report_bad_calls=True)}
 
 
-def parse_call(name: str, arguments: Any, id: str = "") -> ToolCall:
-    """Make a call from arguments in any form that models send: an object, nothing, JSON text, or JSON inside JSON.
-
-    Arguments that cannot be parsed raise nothing. The call's `error` describes them.
-    """
-    try:
-        for _ in range(2):
-            if isinstance(arguments, str):
-                arguments = json.loads(arguments) if arguments.strip() else None
-        json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError) as error:
-        return ToolCall(name, id=id, error=f"the arguments are not valid JSON ({str(error)[:100]})")
-    if arguments is not None and not isinstance(arguments, dict):
-        return ToolCall(name, id=id, error="the arguments must be a JSON object")
-    return ToolCall(name, arguments or {}, id)
+def agent_dialect(name: DialectName, formats: Sequence[CallFormat]) -> Dialect:
+    """Return the dialect of an agent. Its model may be unknown, so calls in any of the formats are made."""
+    return Native(report_bad_calls=True, formats=formats) if name == "native" else DIALECTS[name]
 
 
 def _unquote(text: str) -> str:
@@ -190,7 +179,15 @@ def _unquote(text: str) -> str:
     return text
 
 
-def _quote(value: str, *, alone: bool) -> str:
-    """Quote an argument only if parsing would otherwise change it. `alone` says that it is the only argument."""
+def _quote(value: str, names: Sequence[str]) -> str:
+    """Quote an argument only if parsing would otherwise change it. `names` are those of the tool's parameters."""
     is_plain = bool(value) and value == value.strip() and value.isprintable() and not value.startswith('"')
-    return value if is_plain and (alone or "," not in value) else json.dumps(value)
+    if len(names) > 1 and ("," in value or value.startswith(("[", *(f"{name}=" for name in names)))):
+        is_plain = False
+    return value if is_plain else json.dumps(value)
+
+
+def _describe(parameter: Parameter) -> str:
+    """Return a parameter's name, with its type if a model could not guess how to write the argument."""
+    is_simple = parameter.type.removesuffix(" | None") in ("str", "int", "float", "bool")
+    return parameter.name if is_simple else f"{parameter.name}: {parameter.type}"

@@ -23,6 +23,8 @@ class ToolCall:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     id: str = ""
     error: str | None = None
+    echo: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that the endpoint wants back, unchanged, with the call."""
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import inspect
 import json
-import math
-import re
+import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-JSON_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
+from .parameter_types import SUPPORTED, alternatives, convert, schema_of, shown_schema, spell
+
 MAX_TOOL_OUTPUT = 4000
+_ITEM_NAMES = ("task", "item")
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """A parameter of a tool. Its `type` is "str", "int", "float" or "bool"."""
+    """A parameter of a tool. Its `type` is the text of its annotation, such as "int" or "list[str] | None"."""
 
     name: str
     type: str
@@ -33,21 +34,18 @@ class Tool:
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> Tool:
-        """Describe a function as a tool. Its first parameter receives the item, and the model never sees it.
+        """Describe a function as a tool. If its first parameter receives the item, the model never sees that one.
 
         Raises TypeError if the other parameters are not named parameters of the supported types.
         """
         name = function.__name__
         parameters = list(inspect.signature(function).parameters.values())
-        if not parameters or parameters[0].kind is parameters[0].KEYWORD_ONLY:
-            raise TypeError(f"{name} must take the task as its first parameter")
         described = []
-        for parameter in parameters[1:]:
-            kind = getattr(parameter.annotation, "__name__", parameter.annotation)
+        for parameter in parameters[1:] if takes_item(function) else parameters:
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{name}: {parameter} must be an ordinary named parameter")
-            if not isinstance(kind, str) or kind not in JSON_TYPES:
-                raise TypeError(f"{name}: annotate {parameter.name} as str, int, float or bool")
+            if (kind := _type_of(function, parameter)) is None:
+                raise TypeError(f"{name}: annotate {parameter.name} as {SUPPORTED}")
             described.append(Parameter(parameter.name, kind, parameter.default is parameter.empty))
         return cls(name, " ".join((function.__doc__ or "").split()), tuple(described))
 
@@ -61,8 +59,8 @@ class Tool:
         """Return the JSON schema of the tool, in the form that chat APIs and chat templates take."""
         parameters = {
             "type": "object",
-            "properties": {p.name: {"type": JSON_TYPES[p.type]} for p in self.parameters},
-            "required": [p.name for p in self.parameters if p.required],
+            "properties": {p.name: shown_schema(p.type) for p in self.parameters},
+            "required": [p.name for p in self.parameters if p.required and not _allows_none(p)],
         }
         return {
             "type": "function",
@@ -77,29 +75,50 @@ class Tool:
                 raise ValueError(f"{self.name} has no parameter {name[:40]!r}; it takes ({', '.join(known)})")
         bound = {}
         for name, parameter in known.items():
-            if arguments.get(name) is not None:
-                bound[name] = _convert(arguments[name], parameter)
+            if (value := arguments.get(name)) is not None:
+                try:
+                    bound[name] = convert(value, schema_of(parameter.type))
+                except ValueError:
+                    raise ValueError(f"{name} must be of type {parameter.type}, not {repr(value)[:60]}") from None
+            elif _allows_none(parameter) and (parameter.required or name in arguments):
+                bound[name] = None
             elif parameter.required:
                 raise ValueError(f"{self.name} needs {name}")
         return bound
 
 
-def _convert(value: object, parameter: Parameter) -> object:
-    if isinstance(value, str | int | float):
-        text = str(value).strip()
-        if parameter.type == "str" and not isinstance(value, bool):
-            return str(value)
-        if parameter.type == "bool" and text.lower() in ("true", "false"):
-            return text.lower() == "true"
-        if parameter.type == "int" and re.fullmatch(r"[+-]?[0-9]{1,100}(\.0+)?", text):
-            return int(text.partition(".")[0])
-        if parameter.type == "float":
-            try:
-                if math.isfinite(number := float(text)):
-                    return number
-            except ValueError:
-                pass
-    raise ValueError(f"{parameter.name} must be of type {parameter.type}, not {repr(value)[:60]}")
+def takes_item(function: Callable[..., Any]) -> bool:
+    """Return whether a tool's first parameter receives the item.
+
+    It does unless it is keyword-only, or has a type that an item cannot have and is not named `task` or `item`.
+    """
+    first = next(iter(inspect.signature(function).parameters.values()), None)
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    kind = _type_of(function, first)
+    return first.name in _ITEM_NAMES or kind is None or kind.startswith("dict")
+
+
+def run_tool(function: Callable[..., Any], item: object, arguments: Mapping[str, Any]) -> Any:
+    """Call a tool's function, with the item if it takes one. The result may need to be awaited."""
+    return function(item, **arguments) if takes_item(function) else function(**arguments)
+
+
+def _type_of(function: Callable[..., Any], parameter: inspect.Parameter) -> str | None:
+    """Return a parameter's type, or None if it has no supported one. Without an annotation, the default shows it."""
+    annotation = parameter.annotation
+    if annotation is parameter.empty and parameter.default is not None:
+        annotation = type(parameter.default)
+    try:
+        if isinstance(annotation, str):  # The source may lack the imports, since Python never evaluates such text.
+            annotation = eval(annotation, vars(typing) | getattr(inspect.unwrap(function), "__globals__", {}))
+        return spell(annotation)
+    except Exception:
+        return None
+
+
+def _allows_none(parameter: Parameter) -> bool:
+    return any(member["type"] == "null" for member in alternatives(schema_of(parameter.type)))
 
 
 def clip_text(text: str, limit: int = MAX_TOOL_OUTPUT) -> str:

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from ..rollout.tools import Tool, as_reply, clip_text
+from ..rollout.tools import Tool, as_reply, clip_text, run_tool
 from .confine import confine, still_accessible
 
 FILE = "environment.py"
@@ -47,9 +47,9 @@ class AgentModule:
         """The passes over `demonstrations` that are under way, by seed."""
         self._run_coroutine = run_coroutine
 
-    def _call(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call one of the agent's functions, which may be asynchronous."""
-        result = function(*arguments, **keywords)
+        result = function(*arguments)
         if inspect.isawaitable(result) and self._run_coroutine:
             return self._run_coroutine(result)
         return result
@@ -145,7 +145,7 @@ class AgentModule:
     def call(self, rollout: int, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
         function = next(tool for tool in self.module.TOOLS if tool.__name__ == name)
         try:
-            return {"result": as_reply(self._call(function, self.tasks[rollout], **arguments))}
+            return {"result": as_reply(self._call(run_tool, function, self.tasks[rollout], arguments))}
         except MemoryError:
             raise
         except Exception as error:

@@ -1,17 +1,23 @@
 """Scores the untrained models once, and freezes those scores as the baselines that every uplift is measured from."""
 
+import asyncio
 from dataclasses import dataclass, field
 
 from trainwright.config.schema import BudgetSettings
 from trainwright.errors import InfrastructureFault, OverBudget
 from trainwright.jobs.requests import EvalRequest
 from trainwright.jobs.result import Progress
+from trainwright.log import get_logger
 from trainwright.records.episode import Baseline
+from trainwright.scheduler.baseline_warnings import warn_about
 from trainwright.scheduler.client import JobClient, OnProgress
-from trainwright.scheduler.revisions import pin_revision
+from trainwright.scheduler.revisions import check_once, pin_revision
 from trainwright.store.ledger import Payer
 from trainwright.tasks.family import Split
+from trainwright.tasks.loading import family_of
 from trainwright.tasks.task import Model, Task
+
+log = get_logger("baselines")
 
 
 @dataclass
@@ -22,6 +28,8 @@ class BaselineClient:
     split: Split
     budget: BudgetSettings
     _requests: dict[str, EvalRequest] = field(default_factory=dict)
+    _checking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _warned_about: set[str] = field(default_factory=set)
 
     async def get(self, task: Task, on_progress: OnProgress) -> tuple[Baseline, ...]:
         """Return the baseline of every model that a task allows, and first freeze those that are missing.
@@ -33,6 +41,10 @@ class BaselineClient:
             request = await self._request(task, model)
             frozen = self.jobs.home.baselines.get(request.baseline_key)
             baselines.append(frozen or await self._freeze(request, on_progress))
+        for baseline in baselines:
+            if baseline.warning and baseline.key not in self._warned_about:
+                self._warned_about.add(baseline.key)
+                log.warning(f"the baseline of {baseline.model.name} looks broken", cause=baseline.warning)
         return tuple(baselines)
 
     async def are_frozen(self, task: Task) -> bool:
@@ -40,10 +52,12 @@ class BaselineClient:
         return all(self.jobs.home.baselines.get(request.baseline_key) for request in requests)
 
     async def pinned(self, model: Model) -> Model:
-        """Return the model with the revision at which this home scores it."""
+        """Return the model as this home scores it. Raises ConfigError if the model cannot be scored correctly."""
         if self.jobs.provider.simulated:
             return model.model_copy(update={"revision": "simulated"})
-        return await pin_revision(self.jobs.home, model)
+        async with self._checking:  # Episodes that start together must not each load the model.
+            model = await pin_revision(self.jobs.home, model)
+            return await check_once(self.jobs.home, model, self.jobs.evaluator, self.jobs.registry)
 
     async def _request(self, task: Task, model: Model) -> EvalRequest:
         model = await self.pinned(model)
@@ -59,7 +73,8 @@ class BaselineClient:
             on_progress(progress.model_copy(update={"stage": f"baseline of {short_name}: {progress.stage}"}))
 
         with self.jobs.requester(Payer(budget=self.budget), report) as requester:
-            result = (await self.jobs.evaluate(requester, request)).result
+            outcome = await self.jobs.evaluate(requester, request)
+        result = outcome.result
         if result.fault:
             error = OverBudget if result.fault.kind == "over_budget" else InfrastructureFault
             raise error(f"no baseline for {request.model.name}: {result.fault.message}")
@@ -71,6 +86,7 @@ class BaselineClient:
             scores=result.scores or (),
             hardware=result.hardware,
             simulated=result.simulated,
+            warning=warn_about(outcome.folder, request.task, family_of(request.task, self.jobs.registry)),
         )
         self.jobs.home.baselines.freeze(baseline)
         return baseline

@@ -15,7 +15,7 @@ from trainwright.inputs.tables import Table
 from trainwright.plugin import Plugin
 from trainwright.rollout.loop import CallTool, Example, Rollout, Rules, Solution, ToolError, perform_call
 from trainwright.rollout.messages import ToolCall
-from trainwright.rollout.tools import Tool, as_reply
+from trainwright.rollout.tools import Tool, as_reply, run_tool
 from trainwright.tasks.task import GRPO, Limits, Model, Task
 
 Item = dict[str, Any]
@@ -40,7 +40,7 @@ class Family(Plugin):
     levels: ClassVar[Mapping[str, Level]]
     """The levels by name. The first is the default."""
     tools: Sequence[Callable[..., Any]]
-    """Annotated functions, plain or asynchronous, that take the item first. The model reads their docstrings."""
+    """Annotated functions, plain or asynchronous, which may take the item first. The model reads their docstrings."""
     system_prompt: str
     grading: str
     """The grading rule, in words for the agent."""
@@ -127,7 +127,7 @@ def tool_caller(family: Family, item: Item) -> CallTool:
 
     async def call_tool(name: str, arguments: dict[str, Any]) -> str:
         try:
-            result = functions[name](item, **arguments)
+            result = run_tool(functions[name], item, arguments)
             return as_reply(await result if inspect.isawaitable(result) else result)
         except Exception as error:
             raise ToolError(str(error) or type(error).__name__) from error

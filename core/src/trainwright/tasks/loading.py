@@ -41,7 +41,7 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
     written, folder = _read_spec(spec)
     written = written.model_copy(update={"options": {**written.options, **(options or {})}})
     if settings.base_model:
-        written = written.model_copy(update={"models": [models.locate(settings.base_model, Path())]})
+        written = written.model_copy(update={"models": [models.locate_model(settings.base_model, Path())]})
     try:
         family = registry.get("task_family", written.family)
         if written.environment is not None:
@@ -53,7 +53,7 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
     validate(family.Config, written.options, lambda _: spec, ("options",))
     try:
         completed = _TaskFile(**family.settle(written.model_dump(exclude_none=True), folder))
-        table = _with_level_defaults(completed, family, folder)
+        table = _with_level_defaults(completed, family, folder, registry)
     except ConfigError as error:
         names_the_file = str(error).startswith((f"{Path(spec).expanduser().resolve()}:", f"{spec}:"))
         raise ConfigError(str(error) if names_the_file else f"{spec}: {error}") from None
@@ -124,24 +124,24 @@ def _usable_methods(family: type[Family], settings: Settings, registry: Registry
     return tuple(method for method in family.methods if method in implemented) or family.methods
 
 
-def _with_level_defaults(written: _TaskFile, family: type[Family], folder: Path) -> dict[str, Any]:
+def _with_level_defaults(written: _TaskFile, family: type[Family], folder: Path, registry: Registry) -> dict[str, Any]:
     name = written.level or next(iter(family.levels))
     if name not in family.levels:
         raise ConfigError(f"unknown level {name!r}; {suggestion(name, family.levels)}")
     level = family.levels[name].model_dump()
     table = level | written.model_dump(exclude_none=True) | {"level": name}
     table["limits"] = level["limits"] | written.limits
-    table["models"] = [_complete_model(entry, family, folder) for entry in table["models"]]
+    table["models"] = [_complete_model(entry, family, folder, registry) for entry in table["models"]]
     return table
 
 
-def _complete_model(entry: Any, family: type[Family], folder: Path) -> Any:
+def _complete_model(entry: Any, family: type[Family], folder: Path, registry: Registry) -> Any:
     """Resolve a model's folder and find its dialect. An invalid entry is left for validation to report."""
     if isinstance(entry, str):
         entry = {"name": entry}
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str) or not entry["name"]:
         return entry
-    name = models.locate(entry["name"], folder)
+    name = models.locate_model(entry["name"], folder)
     known_dialects = {model.name: model.dialect for level in family.levels.values() for model in level.models}
-    dialect = entry.get("dialect") or known_dialects.get(name) or models.describe(name, entry.get("revision")).dialect
-    return {**entry, "name": name, "dialect": dialect}
+    dialect = entry.get("dialect") or known_dialects.get(name)
+    return {**entry, "name": name, "dialect": dialect or models.describe(name, registry, entry.get("revision")).dialect}

@@ -21,6 +21,11 @@ class Model(Table):
     name: str = Field(min_length=1)
     dialect: Literal["native", "compact"]
     revision: str | None = None
+    # Stored keys are hashes of a model's fields. The next two are left out at their defaults so that those stay valid.
+    call_format: str = Field(default=defaults.CALL_FORMAT, exclude_if=lambda name: name == defaults.CALL_FORMAT)
+    """The format of the model's calls in the native dialect. The evaluator's `check_model` chooses it."""
+    fixes: tuple[str, ...] = Field(default=(), exclude_if=lambda fixes: not fixes)
+    """What `check_model` found must be corrected for this model. Scores from before a correction are not reused."""
 
     @property
     def is_folder(self) -> bool:

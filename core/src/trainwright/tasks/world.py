@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from trainwright.rollout.loop import Rollout, Solution
+from trainwright.rollout.tools import takes_item
 from trainwright.tasks.family import Family, Item, Level
 from trainwright.tasks.task import Limits, Model, Task
 
@@ -110,6 +111,8 @@ class WorldFamily(Family):
     def _job(self, task: Task, steps: int, **settings: Any) -> dict[str, str]:
         has_async_tools = any(map(inspect.iscoroutinefunction, self.tools))
         progress = _ASYNC_PROGRESS if has_async_tools else _PROGRESS
+        if without_item := [tool.__name__ for tool in self.tools if not takes_item(tool)]:
+            progress = progress.replace("(task, **", f"(*([] if name in {without_item} else [task]), **")
         defaults = {"correct": "\n" + inspect.getsource(correct), "progress": progress}
         parts = [inspect.getsource(self.world), _MAKE_TASK.format(level=task.level)]
         parts += [source for name, source in defaults.items() if not hasattr(self.world, name)]

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 
 import pytest
 
+from trainwright.rollout.concurrency import wait_for
 from trainwright.rollout.dialects import DialectName
 from trainwright.rollout.digest import digest
 from trainwright.rollout.loop import Replay, Rollout, Rules, Solution, roll_out
@@ -162,7 +163,7 @@ def _replay(family: Family, level: str, item: Item, solution: Solution, dialect:
     # The family's choices are left out of the rules, so that the grader gets the answer exactly as it was given.
     rules = Rules(family.system_prompt, tools, dialect, max_turns, plain=family.plain_replies and not tools)
     rollout = asyncio.run(roll_out(Replay(solution, rules), item["prompt"], tool_caller(family, item), rules))
-    return family.grade(item, rollout), rollout
+    return wait_for(family.grade(item, rollout)), rollout
 
 
 def _mean_score(family: Family, items: Sequence[Item], answers: Sequence[str | None]) -> float:

@@ -48,15 +48,17 @@ def pack_kit(bundle: Bundle, python: str | None = None) -> Kit:
         "modules": bundle.plugins,
         "unsafe": bundle.unsafe_no_sandbox,
     }
-    return _build_kit(bundle.task.family, bundle.task.environment, json.dumps(preflight), python)
+    return _build_kit(
+        bundle.task.family, bundle.task.environment, bundle.model.call_format, json.dumps(preflight), python
+    )
 
 
 @functools.lru_cache(maxsize=32)
-def _build_kit(family: str, environment: str, preflight_json: str, python: str | None) -> Kit:
+def _build_kit(family: str, environment: str, call_format: str, preflight_json: str, python: str | None) -> Kit:
     """Build a kit. The preflight's arguments are passed as JSON so that the cache can hash them."""
     preflight = json.loads(preflight_json)
     modules = preflight["modules"]
-    plugins = {("task_family", family), ("environment", environment)}
+    plugins = {("task_family", family), ("environment", environment), ("call_format", call_format)}
     plugins |= {(kind, table["type"]) for kind, table in preflight["tables"].items()}
     registry = Registry(map(importlib.import_module, modules))
     needed = {entry.distribution for entry in registry.entries() if (entry.kind, entry.name) in plugins}
