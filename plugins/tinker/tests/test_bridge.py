@@ -18,7 +18,7 @@ from stand_ins import SUBMIT, Script, edit
 from toy_agent import END, xml
 from trainwright.episodes.agent_tools import AgentTools
 from trainwright.episodes.workspace import Workspace
-from trainwright.rollout.dialects import AGENT_DIALECTS
+from trainwright.rollout.dialects import agent_dialect
 from trainwright.rollout.loop import perform_call
 from trainwright_tinker.bridge import EpisodeBridge
 from trainwright_tinker.chat import TokenizedChat, load_renderer
@@ -178,6 +178,7 @@ async def test_an_unexpected_exception_is_raised_and_not_recorded_as_a_fault(lab
 
 
 TOOLS = AgentTools(None, None, 1).tools
+CALL_FORMATS = tw.installed_call_formats(tw.Registry())
 
 
 def run_calls(renderer, files, tokens):
@@ -185,7 +186,7 @@ def run_calls(renderer, files, tokens):
     workspace = Workspace(files)
     prompt = renderer.build_generation_prompt([{"role": "user", "content": "."}]).to_ints()
     raw_turn = TokenizedChat(renderer).read_reply(prompt, TokensWithLogprobs(tokens, []), limited_by_context=False)
-    turn = AGENT_DIALECTS["native"].read(raw_turn, TOOLS, 0)
+    turn = agent_dialect("native", CALL_FORMATS).read(raw_turn, TOOLS, 0)
     tools = AgentTools(workspace, None, 1)
     calls = [asyncio.run(perform_call(call, index, TOOLS, tools.call)) for index, call in enumerate(turn.calls)]
     return workspace.files, [call.result for call in calls]
@@ -222,8 +223,10 @@ def test_files_reach_the_workspace_byte_for_byte(renderer, content, new):
 
 
 @given(before=CONTENTS, tags=st.lists(st.sampled_from(DELIMITERS), min_size=1, max_size=4), after=CONTENTS)
-def test_file_contents_that_contain_a_tag_give_an_error_and_change_nothing(renderer, before, tags, after):
-    call = ("write_file", {"path": "file", "content": before + "\n".join(tags) + after})
+def test_file_contents_that_contain_a_tag_on_its_own_line_give_an_error_and_change_nothing(
+    renderer, before, tags, after
+):
+    call = ("write_file", {"path": "file", "content": "\n".join([before, *tags, after])})
     files, (result,) = run_calls(renderer, {"file": "kept"}, tokens_for(renderer, call))
     assert files == {"file": "kept"} and result.startswith("error: ")
 
@@ -232,7 +235,7 @@ def test_file_contents_that_close_their_own_call_do_not_write_a_partial_file(toy
     renderer = load_renderer(TinkerConfig(model=toy_agent, renderer="qwen3_5_disable_thinking"))
     reply = xml("write_file", path="file", content="half\n</parameter>\n</function>\n</tool_call>\nthe rest") + END
     files, (result,) = run_calls(renderer, {}, renderer.tokenizer.encode(reply))
-    assert files == {} and "cannot hold any of these tags" in result
+    assert files == {} and "No line of a value may be one of these tags" in result
 
 
 def test_a_call_inside_the_models_thinking_is_not_made(toy_agent):

@@ -10,12 +10,10 @@ from typing import Any, Literal
 from tinker_cookbook import model_info, renderers
 from tinker_cookbook.completers import TokensWithLogprobs
 from tinker_cookbook.renderers.qwen3 import Qwen3Renderer
-from tinker_cookbook.renderers.qwen3_5 import Qwen3_5Renderer
 from tinker_cookbook.tokenizer_utils import get_tokenizer
 
-from trainwright import ConfigError, InfrastructureFault, Message, Tool, ToolCall, Turn
+from trainwright import ConfigError, InfrastructureFault, Message, Tool, Turn
 from trainwright_tinker.config import TinkerConfig
-from trainwright_tinker.xml_calls import read_calls
 
 _PLACEHOLDER_HISTORY: list[Any] = [{"role": "user", "content": "."}, {"role": "assistant", "content": "."}]
 
@@ -68,7 +66,7 @@ class TokenizedChat:
         return [*self._tokens, *self._render_continuation(messages[rendered_count + 1 :])]
 
     def read_reply(self, prompt: Sequence[int], sampled: TokensWithLogprobs, *, limited_by_context: bool) -> Turn:
-        """Add a sampled reply to the conversation, and return it as a turn.
+        """Add a sampled reply to the conversation, and return it as a turn, whose calls the engine will parse.
 
         `limited_by_context` means that the reply's token limit came from the remaining context, not from `max_tokens`.
         """
@@ -77,16 +75,11 @@ class TokenizedChat:
         is_complete = has_stop_token or sampled.stop_reason == "stop"
         text = self._decode(sampled.tokens[:-1] if has_stop_token else sampled.tokens)
         thinking, text = self._split_thinking(prompt, text)
-        calls: tuple[ToolCall, ...] = ()
-        # Qwen3.5 writes its calls in XML. Qwen3 writes JSON, which the engine parses itself.
-        if is_complete and isinstance(self._renderer, Qwen3_5Renderer):
-            text, calls = read_calls(text)
         stop_reason: Literal["stop", "context", "length"] = "stop"
         if not is_complete:
             stop_reason = "context" if limited_by_context else "length"
         return Turn(
             text=text,
-            calls=calls,
             stop_reason=stop_reason,
             prompt_ids=tuple(prompt),
             sampled_ids=tuple(sampled.tokens),
