@@ -27,6 +27,8 @@ MEMBERS = {
     "trainwright-evidence": "plugins/evidence",
     "trainwright-improve": "plugins/improve",
     "trainwright-wandb": "plugins/wandb",
+    "trainwright-call-formats": "plugins/call-formats",
+    "trainwright-models": "plugins/models",
 }
 EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},

@@ -28,6 +28,8 @@ PLUGINS_WITH_LIBRARIES = [
     "plugins/viewer",
     "plugins/agents",
     "plugins/evidence",
+    "plugins/models",
+    "plugins/improve",
     "plugins/prime-rl",
     "task_families/reasoning_gym",
     "plugins/torch",
@@ -42,6 +44,11 @@ def required_plugins(member):
     """Return the folders of the other plugins that a member declares as its dependencies."""
     required = {Requirement(text).name for text in PROJECTS[member]["dependencies"]}
     return [plugin for plugin in PLUGINS if PROJECTS[plugin]["name"] in required]
+
+
+def with_dependencies(member):
+    """Return a member and every plugin that it needs, directly or through others."""
+    return {member}.union(*map(with_dependencies, required_plugins(member)))
 
 
 def imported_packages(member):
@@ -102,10 +109,11 @@ def run_an_episode(venv):
 def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_an_episode(wheel, repository, venv):
     venv.install(wheel("core"))
     assert venv.distributions() == set()
-    assert [(plugin["kind"], plugin["name"]) for plugin in venv.trainwright("plugins")] == [("environment", "python")]
+    built_in = [(plugin["kind"], plugin["name"]) for plugin in venv.trainwright("plugins")]
+    assert built_in == [("environment", "python"), ("call_format", "qwen_json")]
     light_plugins = [plugin for plugin in PLUGINS if plugin not in PLUGINS_WITH_LIBRARIES]
     for plugin in [*light_plugins, *PLUGINS_WITH_LIBRARIES]:
-        members = [plugin, *required_plugins(plugin)]
+        members = with_dependencies(plugin)
         names = {PROJECTS[member]["name"] for member in members}
         venv.install(*map(wheel, members))
         assert venv.distributions() == names - PLUGINS_WITH_ONLY_HOOKS
@@ -157,10 +165,14 @@ def test_a_plugin_declares_every_other_plugin_that_it_imports(plugin):
     assert needed - {plugin} <= set(required_plugins(plugin))
 
 
-def test_only_torch_and_the_providers_with_a_fleet_depend_on_other_plugins():
+def test_plugins_depend_on_each_other_only_where_that_is_intended():
     dependencies = {plugin: required_plugins(plugin) for plugin in PLUGINS if required_plugins(plugin)}
     assert dependencies == {
-        "plugins/torch": ["plugins/agents"],  # The local outer trainer imitates the search agent.
+        "plugins/improve": ["plugins/models"],
+        "plugins/models": ["plugins/call-formats"],
+        "plugins/prime-rl": ["plugins/models"],
+        "plugins/tinker": ["plugins/call-formats"],
+        "plugins/torch": ["plugins/agents", "plugins/models"],  # The local outer trainer imitates the search agent.
         "providers/mock": ["providers/fleet"],
         "providers/ray": ["providers/fleet"],
         "providers/runpod": ["providers/fleet"],

@@ -79,7 +79,7 @@ def surface():
         yield f"{entry.kind} {entry.name}"
         if entry.kind == "command":
             yield from commands(f"trainwright {entry.name}", entry.plugin)
-        else:
+        elif entry.kind != "call_format":
             yield from (f"{entry.kind} {entry.name} {key}" for key in entry.plugin.Config.model_fields)
 
 
