@@ -37,11 +37,14 @@ def learner(request, toy, tmp_path):
         model = toy
     elif request.param == "SmolLM2":
         model = SMOL
+    elif request.param == "mistral":
+        model = make_toy(tmp_path / "toy", "mistral", sliding_window=None)
     else:
         saved_as = torch.float32 if request.param == "qwen3" else torch.bfloat16
         model = make_toy(tmp_path / "toy", request.param, saved_as=saved_as)
     learner = make_learner(model)
     assert (learner.fused_decoder is None) == (request.param == "mistral")
+    assert learner.uses_prefix_tree
     return learner
 
 
@@ -159,8 +162,3 @@ def test_a_prompt_that_does_not_extend_the_previous_turn_starts_a_new_sample():
         ((1, 2, 3, 4), [1, 3]),
         ((1, 9, 5), [2]),
     ]
-
-
-def test_an_architecture_that_gives_wrong_logits_on_a_prefix_tree_is_rejected(tmp_path):
-    with pytest.raises(tw.InfrastructureFault, match="not supported"):
-        make_learner(make_toy(tmp_path / "scaled", "granite", logits_scaling=8.0))

@@ -2,7 +2,19 @@
 
 from collections.abc import Sequence
 
-from trainwright import DIALECTS, Engine, Message, Policy, Profile, Tool, Turn, charge
+from trainwright import (
+    DIALECTS,
+    CallFormat,
+    Engine,
+    Message,
+    Policy,
+    Profile,
+    Tool,
+    Turn,
+    charge,
+    installed_call_formats,
+)
+from trainwright_models import checked
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
@@ -12,7 +24,7 @@ from trainwright_torch.sampler import Sampler
 
 async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
     """Load the agent's base model, without an adapter and without blocking the event loop."""
-    model = await engine.model(config.model)
+    model = await in_model_thread(checked, await engine.model(config.model), installed_call_formats(engine.registry))
     return await in_model_thread(Learner, model, config)
 
 
@@ -41,15 +53,18 @@ class DemonstrationPolicy:
     After the episode, `transcript.turns` is supervised training data in the model's own tokens and tool-call format.
     """
 
-    def __init__(self, teacher: Policy, learner: Learner, profile: Profile) -> None:
+    def __init__(self, teacher: Policy, learner: Learner, profile: Profile, call_format: CallFormat) -> None:
         self._teacher = teacher
+        self._call_format = call_format
         self.profile = profile
         self.transcript = learner.new_transcript()
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         turn = await self._teacher.act(messages, tools)
-        dialect = DIALECTS[self.profile.dialect]
-        calls_as_text = "\n".join(dialect.write(call, tools) for call in turn.calls)
+        if self.profile.dialect == "native" and turn.calls:
+            calls_as_text = self._call_format.write(turn.calls)
+        else:
+            calls_as_text = "\n".join(DIALECTS["compact"].write(call, tools) for call in turn.calls)
         reply = [*self.transcript.encode(calls_as_text or turn.text), self.transcript.end]
         prompt = self.transcript.prompt(messages, tools)
         return self.transcript.record(prompt, reply, (), full=False)

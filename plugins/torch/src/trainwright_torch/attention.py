@@ -11,7 +11,6 @@ import torch
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from trainwright import InfrastructureFault
 from trainwright_torch.kv_cache import KVCache
 
 TREE_ATTENTION = "trainwright_tree"
@@ -29,8 +28,6 @@ class TreeBatch:
 
     start: int
     """The first node. It must be 0 if there is no cache, because earlier nodes are read from the cache."""
-    max_position: int
-    """The greatest depth of any node in the batch."""
     mask: torch.Tensor
     """The additive attention mask (0 or -inf), with a row per node of the batch and a column per key."""
     key_nodes: torch.Tensor | None
@@ -84,12 +81,8 @@ def _transformers_attention(
 ) -> tuple[torch.Tensor, None]:
     """Adapt `tree_attention` to transformers' attention interface, for models that the fused decoder cannot run."""
     batch: TreeBatch = options["tree_batch"]
-    window = options.get("sliding_window")
-    if window and batch.max_position >= window:
-        raise InfrastructureFault(
-            f"the context has grown past this model's sliding window of {window} tokens, and the torch plugin does not "
-            f"support sliding-window attention. Set context_tokens to {window} or less, or use another model"
-        )
+    if any(options.get(name) is not None for name in ("sliding_window", "softcap", "s_aux")):
+        raise NotImplementedError("tree attention has no windows, soft caps or attention sinks")
     # Transformers passes tensors of shape (1, heads, nodes, head_dim).
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     output = tree_attention(module.layer_idx, query, key, value, batch, options.get("scaling"))

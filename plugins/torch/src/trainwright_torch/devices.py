@@ -35,6 +35,11 @@ def pick_dtype(requested: str, device: torch.device) -> torch.dtype:
     return torch.float32
 
 
+def cpu_has_bfloat16() -> bool:
+    """Return whether this CPU has instructions for bfloat16. Without them, it is slower than float32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def check_device(requested: str) -> str:
     """Test the device with a matrix product, and return a line that says it works.
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
-from trainwright import Evaluator, Limits, Model, Policy, Serving, download_model
+from trainwright import CallFormat, Evaluator, Limits, Model, Policy, Serving
+from trainwright_models import checked, load_network, load_tokenizer, network_folder
 from trainwright_torch.config import Runtime
 from trainwright_torch.preflight import check_installation
 
@@ -20,12 +21,15 @@ class TorchEvaluator(Evaluator):
     def set_up(self) -> str:
         return check_installation(self.config)
 
+    def check_model(self, model: Model, call_formats: Sequence[CallFormat]) -> Model:
+        return checked(model, call_formats)
+
     @contextlib.asynccontextmanager
     async def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AsyncIterator[Serving]:
         """Load the model and yield a source of greedy policies.
 
         `adapter` is a folder with a PEFT adapter, a folder with a full model (which has a config.json), or None for
-        the base model. Raises InfrastructureFault if the folder holds neither, or if the model is not supported.
+        the base model. Raises InfrastructureFault if the folder holds neither.
         """
         from trainwright_torch.model_cache import cached_learner
         from trainwright_torch.policy import SampledPolicy
@@ -50,16 +54,14 @@ class TorchEvaluator(Evaluator):
         import peft
         import transformers
 
-        transformers.logging.disable_progress_bar()
-        base_folder = download_model(model)
         # A 16-bit type would round much of a small LoRA update away.
-        network = transformers.AutoModelForCausalLM.from_pretrained(base_folder, dtype="float32")
+        network = load_network(model, dtype="float32").network
         merged = peft.PeftModel.from_pretrained(network, adapter).merge_and_unload()
-        generation_file = base_folder / "generation_config.json"
+        generation_file = network_folder(model) / "generation_config.json"
         if generation_file.is_file():
             # Transformers refuses to save some generation configs that it loads, so the file is copied instead.
             merged.generation_config = transformers.GenerationConfig()
-        merged.save_pretrained(folder)
+        merged.save_pretrained(folder, save_original_format="renamed_weights" not in model.fixes)
         if generation_file.is_file():
             shutil.copyfile(generation_file, folder / generation_file.name)
-        transformers.AutoTokenizer.from_pretrained(base_folder).save_pretrained(folder)
+        load_tokenizer(model).save_pretrained(folder)

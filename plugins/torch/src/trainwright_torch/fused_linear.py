@@ -43,15 +43,24 @@ class FusedLinear:
 
     def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return `inputs @ weight.T + bias`. Call the object itself instead if a gradient is needed."""
+        if torch.is_autocast_enabled("cpu"):
+            return functional.linear(inputs, self._in_bfloat16, self._bias)
         if self._packed is None:
             return functional.linear(inputs, self.weight, self._bias)
         return _multiply_packed(inputs, self._packed)
 
     def input_gradient(self, output_gradient: torch.Tensor) -> torch.Tensor:
         """Return the gradient with respect to the inputs. The weights are frozen, so they need no gradient."""
+        if output_gradient.dtype == torch.bfloat16:
+            return output_gradient @ self._in_bfloat16
         if self._packed is None:
             return output_gradient @ self.weight
         return _multiply_packed(output_gradient, self._packed_transpose)
+
+    @functools.cached_property
+    def _in_bfloat16(self) -> torch.Tensor:
+        """Convert the weight once for mixed precision, since autocast would convert it again in every pass."""
+        return self.weight.bfloat16()
 
     @functools.cached_property
     def _packed_transpose(self) -> Any:

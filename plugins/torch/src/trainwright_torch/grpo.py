@@ -12,6 +12,7 @@ import torch
 from trainwright import Turn
 from trainwright_torch.devices import release_freed_memory
 from trainwright_torch.learner import Learner
+from trainwright_torch.padded_batches import logits_at
 from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.sampler import DivergenceError, Sampler
 
@@ -77,11 +78,13 @@ def samples_from_group(group: Sequence[tuple[Sequence[Turn], float]]) -> list[Sa
 def compute_logprobs(
     learner: Learner, samples: Sequence[Sample], temperature: float, sampler: Sampler | None = None
 ) -> list[torch.Tensor]:
-    """Return the current log-probabilities of each sample's sampled tokens, from one pass over their prefix tree.
+    """Return the current log-probabilities of each sample's sampled tokens, from one pass through the model.
 
     Pass `sampler` only if it produced these samples with the current weights. The outputs that it saved then replace
     most of the forward pass.
     """
+    if not learner.uses_prefix_tree:
+        return _logprobs_from_padded_batch(learner, samples, temperature)
     tree = PrefixTree()
     predicting_nodes = []
     target_tokens = []
@@ -100,10 +103,18 @@ def compute_logprobs(
     return list(target_logprobs.split([len(sample.sampled_positions) for sample in samples]))
 
 
+def _logprobs_from_padded_batch(learner: Learner, samples: Sequence[Sample], temperature: float) -> list[torch.Tensor]:
+    predicting_positions = [[position - 1 for position in sample.sampled_positions] for sample in samples]
+    logits = logits_at(learner.network, [sample.tokens[:-1] for sample in samples], predicting_positions)
+    targets = [sample.tokens[position] for sample in samples for position in sample.sampled_positions]
+    logprobs = torch.log_softmax(logits / temperature, dim=-1)[range(len(targets)), targets]
+    return list(logprobs.split([len(positions) for positions in predicting_positions]))
+
+
 @torch.no_grad()
 def add_reference_logprobs(learner: Learner, samples: Sequence[Sample], temperature: float) -> None:
     """Set each sample's `reference_logprobs` from the learner's current weights."""
-    for batch in _micro_batches(samples, learner.max_training_nodes):
+    for batch in _passes(learner, samples):
         for sample, logprobs in zip(batch, compute_logprobs(learner, batch, temperature), strict=True):
             sample.reference_logprobs = logprobs.tolist()
 
@@ -183,7 +194,7 @@ def _update(
     token_count = sum(len(sample.sampled_positions) for sample in samples)
     total_loss = 0.0
     optimizer.zero_grad()
-    for index, micro_batch in enumerate(_micro_batches(samples, learner.max_training_nodes)):
+    for index, micro_batch in enumerate(_passes(learner, samples)):
         # Released memory is slow to get back, and a step of one pass without sampling reuses the last step's well.
         if sampler or index > 0:
             release_freed_memory(learner.device)
@@ -192,6 +203,13 @@ def _update(
         loss = torch.stack(losses).sum() / token_count
         torch.autograd.backward(loss)
         total_loss += float(loss.detach())
+    return apply_gradients(learner, optimizer, total_loss, max_grad_norm)
+
+
+def apply_gradients(
+    learner: Learner, optimizer: torch.optim.Optimizer, total_loss: float, max_grad_norm: float
+) -> dict[str, float]:
+    """Clip the gradients and take the step. Raises DivergenceError if they or the loss are not finite."""
     grad_norm = torch.nn.utils.clip_grad_norm_(learner.trainable_parameters(), max_grad_norm)
     if not (grad_norm + total_loss).isfinite():
         raise DivergenceError("the loss or its gradient is NaN or infinite")
@@ -199,7 +217,23 @@ def _update(
     return {"loss": total_loss, "grad_norm": float(grad_norm)}
 
 
-def _micro_batches(samples: Sequence[Sample], max_nodes: int) -> Iterator[list[Sample]]:
+def _passes(learner: Learner, samples: Sequence[Sample]) -> Iterator[list[Sample]]:
+    split = tree_micro_batches if learner.uses_prefix_tree else _padded_micro_batches
+    return split(samples, learner.max_training_nodes)
+
+
+def _padded_micro_batches(samples: Sequence[Sample], max_tokens: int) -> Iterator[list[Sample]]:
+    """Split the samples into batches that have at most `max_tokens` with their padding, or else just one sample."""
+    batch: list[Sample] = []
+    for sample in sorted(samples, key=lambda sample: len(sample.tokens)):
+        if batch and (len(batch) + 1) * len(sample.tokens) > max_tokens:
+            yield batch
+            batch = []
+        batch.append(sample)
+    yield batch
+
+
+def tree_micro_batches(samples: Sequence[Sample], max_nodes: int) -> Iterator[list[Sample]]:
     """Split the samples into batches whose prefix trees have at most `max_nodes` nodes.
 
     A sample that is longer than the limit gets a batch of its own.

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from trainwright import JobFault, Training, derive_seed
+from trainwright_torch.cpu_sft import can_share, shared_step
 from trainwright_torch.grpo import (
     Sample,
     add_reference_logprobs,
@@ -44,7 +45,11 @@ class Steps:
                 f"a demonstration has {longest} tokens, and the task's context_tokens is "
                 f"{training.limits.context_tokens}: shorten the demonstration, or raise that limit"
             )
-        metrics = supervised_step(self._learner, self._optimizer, samples, self._max_grad_norm)
+        if longest > self._learner.max_positions:
+            positions = self._learner.max_positions
+            raise JobFault(f"a demonstration has {longest} tokens, and the model has {positions} positions: shorten it")
+        update = shared_step if can_share(self._learner) else supervised_step
+        metrics = update(self._learner, self._optimizer, samples, self._max_grad_norm)
         reward = math.exp(-metrics["loss"])
         training.record(step, reward, {}, self._count_tokens(samples), 0, learning_rate=learning_rate, **metrics)
         return reward

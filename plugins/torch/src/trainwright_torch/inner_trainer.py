@@ -30,7 +30,7 @@ class TorchTrainer(InnerTrainer):
     def prepare(self, model: Model) -> None:
         """Load the base model, or take it from this process's cache. `train` returns the model to the cache.
 
-        Raises InfrastructureFault if the device is missing or the model's architecture is not supported.
+        Raises InfrastructureFault if the device is missing, and ConfigError if the model cannot be loaded whole.
         """
         from trainwright_torch.model_cache import cached_learner
 

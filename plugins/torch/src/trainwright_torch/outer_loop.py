@@ -113,7 +113,9 @@ class OuterLoop:
     async def _record_demonstration(self, number: int) -> list[Sample]:
         task, _ = self._run.group(number)
         teacher = self._engine.policy(task, self._run.seed("demonstration", number), agent="search")
-        policy = DemonstrationPolicy(teacher, self._learner, self._config.profile(self._learner.source))
+        model = self._learner.source
+        call_format = self._engine.registry.get("call_format", model.call_format)()
+        policy = DemonstrationPolicy(teacher, self._learner, self._config.profile(model), call_format)
         await self._engine.rehearse(task, policy)
         return samples_from_turns(policy.transcript.turns, advantage=1.0)
 

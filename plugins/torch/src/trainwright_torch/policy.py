@@ -22,7 +22,7 @@ class SampledPolicy:
         self._rng = random.Random(seed)
         self._temperature = temperature
         self._max_tokens = max_tokens
-        self._context_tokens = context_tokens
+        self._context_tokens = min(context_tokens, sampler.learner.max_positions)
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Sample the next reply. If the context is full, return an empty turn whose stop reason is "context"."""

@@ -1,9 +1,9 @@
-"""Batched sampling for many conversations, which share one prefix tree and one KV cache."""
+"""Batched sampling for many conversations, which share one prefix tree and one KV cache if the model allows it."""
 
 import asyncio
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from trainwright_torch.choices import TokenChoices
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
+from trainwright_torch.padded_batches import generate
 from trainwright_torch.prefix_tree import PrefixTree
 
 
@@ -119,6 +120,10 @@ class Sampler:
 
         Raises DivergenceError if the model's logits are not finite.
         """
+        if not self.learner.uses_prefix_tree:
+            for batch in self._padded_batches(requests):
+                self._sample_padded(batch)
+            return
         self._evict_unused_nodes(requests)
         active = [_ActiveRequest(request, self._tree.add(request.prompt)[-1]) for request in requests]
         while active and not self._cancelled.is_set():
@@ -129,6 +134,29 @@ class Sampler:
                 for request, last_node in active
                 if not request.finished
             ]
+
+    def _padded_batches(self, requests: Sequence[CompletionRequest]) -> Iterator[list[CompletionRequest]]:
+        """Group requests of similar length, so that each batch fits in memory and within the model's positions."""
+        learner = self.learner
+        batch: list[CompletionRequest] = []
+        for request in sorted(requests, key=lambda request: len(request.prompt)):
+            length = len(request.prompt) + max(each.max_tokens for each in (*batch, request))
+            fits = length <= learner.max_positions and length * (len(batch) + 1) <= 8 * learner.max_training_nodes
+            if batch and not (fits and (learner.can_pad_prompts or len(request.prompt) == len(batch[0].prompt))):
+                yield batch
+                batch = []
+            batch.append(request)
+        if batch:
+            yield batch
+
+    def _sample_padded(self, batch: Sequence[CompletionRequest]) -> None:
+        def choose(logits: torch.Tensor) -> list[int | None]:
+            rows = [row for row, request in enumerate(batch) if not request.finished]
+            _append_tokens([[batch[row]] for row in rows], logits[rows])
+            return [None if request.finished or self._cancelled.is_set() else request.tokens[-1] for request in batch]
+
+        prompts = [request.prompt for request in batch]
+        generate(self.learner.network, prompts, max(request.max_tokens for request in batch), choose)
 
     def take_frozen_outputs(self, training_tree: PrefixTree) -> FrozenOutputLookup | None:
         """Hand over the frozen linear layers' outputs for a training pass, or return None if any node lacks them.
@@ -163,11 +191,6 @@ class Sampler:
             groups.setdefault((last_node, request.temperature, allowed), []).append(request)
         rows = sorted(groups)
         logits = self.learner.logits(self._cache.read_hidden_states([node for node, _, _ in rows]))
-        for row, (_, _, allowed) in zip(logits, rows, strict=True):
-            if allowed:
-                kept = row[list(allowed)]
-                row.fill_(-torch.inf)
-                row[list(allowed)] = kept
         _append_tokens([groups[row] for row in rows], logits)
 
     def _evict_unused_nodes(self, requests: Sequence[CompletionRequest]) -> None:
@@ -190,9 +213,15 @@ class Sampler:
 def _append_tokens(groups: Sequence[Sequence[CompletionRequest]], logits: torch.Tensor) -> None:
     """Draw a token for each request, and append the token and its log-probability to the request.
 
-    The requests in `groups[i]` have the same temperature, and draw from `logits[i]`. To avoid allocating more tensors
-    of the vocabulary's size, this function overwrites `logits`.
+    The requests in `groups[i]` have the same temperature and allowed tokens, and draw from `logits[i]`. To avoid
+    allocating more tensors of the vocabulary's size, this function overwrites `logits`.
     """
+    for row, (request, *_) in zip(logits, groups, strict=True):
+        if request.choices:
+            allowed = request.choices.next_tokens(request.tokens)
+            kept = row[allowed]
+            row.fill_(-torch.inf)
+            row[allowed] = kept
     temperatures = logits.new_tensor([[group[0].temperature] for group in groups])
     is_greedy = temperatures[:, 0] == 0
     divisors = temperatures.where(temperatures > 0, 1.0)
