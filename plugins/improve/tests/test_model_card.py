@@ -93,11 +93,19 @@ async def predicted(folder, questions):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    "kind, steps, form",
-    [("labels", 1, "|".join(LABELS)), ("text", 60, r"Box \d is full"), ("worked number", 60, "7[01]")],
-    ids=["labels", "text", "worked number"],
+    "kind, steps, form, has_template",
+    [
+        ("labels", 1, "|".join(LABELS), True),
+        ("text", 60, r"Box \d is full", False),
+        ("worked number", 60, "7[01]", True),
+    ],
+    ids=["labels", "text without a chat template", "worked number"],
 )
-async def test_the_cards_code_gives_the_answers_of_predict_without_trainwright(base_model, kind, steps, form):
+async def test_the_cards_code_gives_the_answers_of_predict_without_trainwright(
+    base_model, kind, steps, form, has_template
+):
+    if not has_template:
+        (base_model / "chat_template.jinja").unlink()
     await train_and_export(kind, base_model, steps)
     cards = {folder: card_code(folder) for folder in ("adapter", "merged")}
     program = [sys.executable, "-c", RUN_CARDS]

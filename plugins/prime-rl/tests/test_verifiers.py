@@ -23,8 +23,9 @@ from recipes import recipe_of
 from scripted_model import ScriptedModel
 from toy_models import SMOL
 from trainwright.jobs.training import TrainingContext
+from trainwright.rollout.call_formats import parse_call
 from trainwright.rollout.concurrency import run_blocking
-from trainwright.rollout.dialects import DIALECTS, parse_call
+from trainwright.rollout.dialects import DIALECTS
 from trainwright.sandbox.host import Sandbox
 from trainwright.sandbox.python_environment import PythonEnvironment
 from trainwright_prime_rl import PrimeRlTrainer

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trainwright import Family, GradedAnswer, Rollout
+from trainwright import Attempt, Family, GradedAnswer, Rollout
 
 _CONFUSIONS_SHOWN = 5
 _MISTAKES_SHOWN = 3
@@ -49,7 +49,7 @@ def explain(family: Family, split: str, answers: Sequence[GradedAnswer]) -> Expl
     commonest, commonest_score = None, None
     if train_answers := family.train_answers():
         commonest = Counter(train_answers).most_common(1)[0][0]
-        grades = [family.grade(dict(answer.item), Rollout(commonest, "answer")) for answer in answers]
+        grades = [Attempt(dict(answer.item), Rollout(commonest, "answer")).score(family) for answer in answers]
         commonest_score = sum(grades) / len(grades)
 
     wrong = [_mistake(family, answer) for answer in answers if answer.score < 1]

@@ -36,6 +36,18 @@ tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
 model = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype="float32")
 model = PeftModel.from_pretrained(model, folder).merge_and_unload()
 """
+_USE_CORRECTED_TEMPLATE = """\
+# The model was trained and scored with a corrected chat template.
+tokenizer.chat_template = manifest["template"]["source"]
+own_end, tokenizer.eos_token_id = tokenizer.eos_token_id, manifest["template"]["end_token"]
+"""
+_CUT_AT_END_TEXT = """\
+    cut, end_text, _ = tokenizer.decode([*tokens, last], clean_up_tokenization_spaces=False).partition(
+        manifest["template"]["end_text"]
+    )
+    if end_text:
+        reply, last = cut.strip(), stops[0]
+"""
 _GENERATE = """\
 # Decode greedily, whatever sampling settings and penalties the base model suggests.
 ends = model.generation_config.eos_token_id
@@ -69,7 +81,7 @@ labels = {
 _WRITE_REPLY = """\
     output = model.generate(**inputs, max_new_tokens=manifest["task"]["limits"]["max_tokens"])
     *tokens, last = output[0, start:].tolist()
-    reply = tokenizer.decode(tokens).rpartition("</think>")[2].strip()
+    reply = tokenizer.decode(tokens, clean_up_tokenization_spaces=False).rpartition("</think>")[2].strip()
     if last not in stops or not reply:
         raise ValueError("the reply is empty or was cut off")
 """
@@ -196,10 +208,16 @@ def _code(manifest: Manifest, whole_model: bool) -> str:
     code += _LOAD_WHOLE_MODEL if whole_model else _LOAD_ADAPTER
     if not plain:
         return code
+    generate, write_reply = _GENERATE, _WRITE_REPLY
+    if manifest.template:
+        code += _USE_CORRECTED_TEMPLATE
+        generate = generate.replace("(tokenizer.eos_token_id, *", "(tokenizer.eos_token_id, own_end, *")
+        if manifest.template.end_text:
+            write_reply = write_reply.replace("    if last not in", f"{_CUT_AT_END_TEXT}    if last not in")
     if manifest.rules.choices:
-        return code + _LABEL_TOKENS + _GENERATE + _CHOOSE_LABEL + _EXAMPLE
+        return code + _LABEL_TOKENS + generate + _CHOOSE_LABEL + _EXAMPLE
     result = "read(reply)" if reader else "reply"
-    return f"{code}{_GENERATE}{_WRITE_REPLY}    return {result}\n{reader}{_EXAMPLE}"
+    return f"{code}{generate}{write_reply}    return {result}\n{reader}{_EXAMPLE}"
 
 
 def _as_text(name: str) -> str:

@@ -15,9 +15,9 @@ from trainwright import (
     Task,
     TrainwrightError,
     current_revision,
-    download_model,
     open_text,
 )
+from trainwright_models import load_template, network_folder
 
 MANIFEST_FILE = "trainwright.json"
 
@@ -34,11 +34,20 @@ _SAMPLE_ANSWERS: dict[ReplyFormat, tuple[str | None, ...]] = {
 """The answers that a family of each reply format reads from the sample replies."""
 
 
+class CorrectedTemplate(Stored):
+    """A chat template's Jinja source, and the token and any text with which the template ends a reply."""
+
+    source: str
+    end_token: int
+    end_text: str
+
+
 class Manifest(Stored):
     """What an exported model needs in order to answer as it did when it was scored.
 
     Format 2 adds plain replies, choices, and answers that the family reads from a reply. A release that knows only
-    format 1 would ignore those and answer differently, so it must refuse such a folder.
+    format 1 would ignore those and answer differently, so it must refuse such a folder. It also adds call formats and
+    corrected chat templates.
     """
 
     format: Literal[1, 2] = 1
@@ -52,14 +61,22 @@ class Manifest(Stored):
     """The user's spelling of each of the rules' choices."""
     reply_format: ReplyFormat = Field(default="text", exclude_if=lambda name: name == "text")
     """Which lines the model card uses to read a reply. `predict` always asks the family."""
+    template: CorrectedTemplate | None = Field(default=None, exclude_if=lambda template: template is None)
+    """What the model card uses in place of the base model's chat template, if that one needed a correction."""
 
 
 def make_manifest(episode: str, task: Task, model: Model, rules: Rules, family: Family) -> Manifest:
     """Return a manifest in the oldest format that can describe the model."""
     reads_answers = type(family).read_answer is not Family.read_answer
     has_new_task_keys = bool({"methods", "environment"} & task.model_dump().keys())
+    has_new_model_keys = bool({"call_format", "fixes"} & model.model_dump().keys())
+    corrected = None
+    if model.fixes and (template := load_template(model)).fixes:
+        source = template.sources["default"]
+        corrected = CorrectedTemplate(source=source, end_token=template.end_token, end_text=template.end_text)
     return Manifest(
-        format=2 if rules.plain or rules.choices or reads_answers or has_new_task_keys else 1,
+        format=2 if rules.plain or rules.choices or reads_answers or has_new_task_keys or has_new_model_keys else 1,
+        template=corrected,
         episode=episode,
         task=task,
         model=model,
@@ -111,10 +128,8 @@ def check_base_model(model: Model) -> None:
 
 def longest_context(folder: Path, base_model: Model) -> int | None:
     """Return the most tokens that an exported model can attend to, or None if its config.json does not say."""
-    model_folder = folder if has_all_weights(folder) else download_model(base_model)
+    model_folder = folder if has_all_weights(folder) else network_folder(base_model)
     config = json.loads((model_folder / "config.json").read_text("utf-8"))
     config = config.get("text_config") or config
     lengths = [config.get("max_position_embeddings"), config.get("n_positions")]
-    if config.get("use_sliding_window", True):
-        lengths.append(config.get("sliding_window"))
     return min((length for length in lengths if isinstance(length, int)), default=None)

@@ -97,7 +97,7 @@ class _ExportedModel:
         async with self.engine.evaluator.serve(manifest.model, self.folder.resolve(), limits) as serving:
             # With a longer context, fewer questions are answered at once, so that they take no more memory.
             concurrency = serving.concurrency * manifest.task.limits.context_tokens // limits.context_tokens
-            serving = replace(serving, concurrency=max(1, concurrency))
+            serving = replace(serving.for_model(manifest.model, self.engine.registry), concurrency=max(1, concurrency))
             attempts = await attempt_items(self.family, list(items.values()), manifest.rules, serving, report_progress)
         return dict(zip(items, attempts, strict=True))
 

@@ -4,11 +4,12 @@ Every command imports this module to register the plugin, so each method imports
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainwright import Evaluator, Limits, Model, Serving, download_model
+from trainwright import CallFormat, ConfigError, Evaluator, Limits, Model, Serving, download_model
+from trainwright_models import CONVERTED_WEIGHTS, checked
 from trainwright_prime_rl.config import VllmConfig
 
 
@@ -34,6 +35,16 @@ class VllmEvaluator(Evaluator):
         from trainwright_prime_rl.installation import prepare_installation
 
         return prepare_installation(gpu_count=1).describe()
+
+    def check_model(self, model: Model, call_formats: Sequence[CallFormat]) -> Model:
+        """Check the model. vLLM and prime-rl load its files themselves, so those must need no conversion."""
+        model = checked(model, call_formats)
+        if set(model.fixes) & set(CONVERTED_WEIGHTS):
+            raise ConfigError(
+                f"{model.name} is an adapter or has renamed weights, which only the torch trainer and evaluator can "
+                "load. Use those, or save a merged model with save_pretrained"
+            )
+        return model
 
     @contextlib.asynccontextmanager
     async def serve(self, model: Model, adapter: Path | None, limits: Limits) -> AsyncIterator[Serving]:

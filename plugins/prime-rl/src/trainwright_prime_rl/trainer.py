@@ -61,7 +61,7 @@ class PrimeRlTrainer(InnerTrainer):
     async def train(self, training: Training, adapter: Path) -> None:
         """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there.
 
-        Raises InfrastructureFault if prime-rl cannot parse the model's tool calls.
+        Raises InfrastructureFault if prime-rl cannot parse the model's tool calls or correct its template.
         """
         from trainwright_prime_rl.checkpoints import check_target_modules, read_json
         from trainwright_prime_rl.stage_sequence import StageSequence
@@ -71,6 +71,11 @@ class PrimeRlTrainer(InnerTrainer):
         if samples_calls and read_json(self._base_weights / "config.json").get("model_type") != "qwen3":
             raise InfrastructureFault(
                 f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {recipe.model.name}'
+            )
+        if (fixes := set(recipe.model.fixes) - {"soft_cap"}) and not all(map(is_supervised, recipe.stages())):
+            raise InfrastructureFault(
+                f"prime-rl would sample {recipe.model.name} without the corrections that it is scored with "
+                f"({', '.join(sorted(fixes))}). Use the torch trainer, or only sft stages"
             )
         check_target_modules(self._base_weights, recipe)
         await StageSequence(self._installation, self._base_weights, training, self.config.start_seconds).run(adapter)
