@@ -133,3 +133,17 @@ def test_a_stored_task_of_version_1_keeps_its_splits_and_its_numeric_scores_are_
     family = family_of_version_1(f"prompt,answer\n{rows}Total,1770\n", grader="numeric")
     assert family.identity()["version"] == 2
     assert items_digest(family).startswith("01d5c04b1760")  # Version 1 gave this digest, without the last row.
+
+
+@pytest.mark.parametrize("body", ["place == 'shelf'", "STOCK[place]", "STOCK.get(place)", "place.lower()"])
+def test_a_first_parameter_that_is_not_used_as_the_item_must_be_annotated(folder, body):
+    (folder / "mine.py").write_text(f"STOCK = {{}}\ndef lookup(place):\n    return {body}\n")
+    with pytest.raises(tw.ConfigError, match="annotate it, as in place: str"):
+        load_rows(numbered(["7", "8"]), code="mine.py", tools=["lookup"])
+
+
+@pytest.mark.parametrize("body", ["row['prompt']", "row.get('prompt')", "'fixed'"])
+def test_the_item_may_have_any_name(folder, body):
+    (folder / "mine.py").write_text(f"def lookup(row):\n    return {body}\n")
+    family, _ = load_rows(numbered(["7", "8"]), code="mine.py", tools=["lookup"])
+    assert tw.Tool.of(family.tools[0]).parameters == ()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trainwright import ConfigError, Family, Item, Level, Rollout, Solution, Table, Task, four_levels
+from trainwright import ConfigError, Family, Item, Level, Rollout, Solution, Table, Task, four_levels, wait_for
 from trainwright_dataset import jobs
 from trainwright_dataset.answers import (
     AnswerFormat,
@@ -173,7 +173,7 @@ class Dataset(Family):
     def grade(self, item: Item, rollout: Rollout) -> float:
         if self.config.grader in BUILT_IN_GRADERS:
             return self._grader.score(item, rollout.answer)
-        return float(self._user_definitions[self.config.grader](item, rollout))
+        return float(wait_for(self._user_definitions[self.config.grader](item, rollout)))
 
     def read_answer(self, reply: str) -> str | None:
         """Return the reply's label in the user's spelling, its number, its JSON or its final answer, or else None."""
@@ -184,7 +184,7 @@ class Dataset(Family):
     def solve(self, item: Item) -> Solution:
         if "solve" not in self._user_definitions:
             return [], item.get("reply", item["answer"])
-        solution: Solution = self._user_definitions["solve"](item)
+        solution: Solution = wait_for(self._user_definitions["solve"](item))
         return solution
 
     def starter(self, task: Task) -> Mapping[str, str]:
@@ -225,7 +225,7 @@ class Dataset(Family):
         return (lines if self.plain_replies else lines[1:])[: self.config.train_rows]
 
     def _job_files(self, settings: str) -> dict[str, str]:
-        environment = jobs.build_environment(self.config, self._info, self._user_definitions.keys())
+        environment = jobs.build_environment(self.config, self._info, self._user_definitions)
         return {"environment.py": environment, "job.toml": settings}
 
 

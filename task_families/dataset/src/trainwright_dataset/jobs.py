@@ -1,9 +1,11 @@
 """Writes the files of the starter and of the reference job."""
 
+import inspect
 import math
 import textwrap
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import resources
+from typing import Any
 
 from trainwright import Task
 from trainwright_dataset.config import BUILT_IN_GRADERS, DatasetConfig, DatasetInfo
@@ -38,7 +40,7 @@ def demonstrations(rng):
 '''
 
 
-def build_environment(config: DatasetConfig, info: DatasetInfo, user_names: Collection[str]) -> str:
+def build_environment(config: DatasetConfig, info: DatasetInfo, user_definitions: Mapping[str, Any]) -> str:
     """Return environment.py, which consists of the user's code, the graders and the template."""
     files = resources.files(__package__)
     graders = (files / "graders.py").read_text("utf-8")
@@ -54,10 +56,13 @@ def build_environment(config: DatasetConfig, info: DatasetInfo, user_names: Coll
         choices = repr({choice: choice for choice in info.choices})
     is_built_in = config.grader in BUILT_IN_GRADERS
     arguments = f"{config.grader!r}, tolerance={config.tolerance!r}, worked={info.worked}, choices={choices}"
-    return graders + (files / "environment.py.txt").read_text("utf-8").format(
+    template = (files / "environment.py.txt").read_text("utf-8")
+    if not is_built_in and inspect.iscoroutinefunction(user_definitions[config.grader]):
+        template = template.replace("def graded", "async def graded").replace("{grading}", "await {grading}")
+    return graders + template.format(
         grader=f"{grader_class}({arguments})",
-        solve="" if "solve" in user_names else _SOLVE,
-        demonstrations="" if "demonstrations" in user_names else _DEMONSTRATIONS,
+        solve="" if "solve" in user_definitions else _SOLVE,
+        demonstrations="" if "demonstrations" in user_definitions else _DEMONSTRATIONS,
         grading="GRADER.score(task, rollout.answer)" if is_built_in else f"{config.grader}(task, rollout)",
         tools=", ".join(config.tools),
     )

@@ -4,7 +4,7 @@ import ast
 import functools
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +47,7 @@ def read_code(config: DatasetConfig, folder: Path) -> str:
             Tool.of(definitions[name])
         except TypeError as error:
             raise ConfigError(f"{path}: {error}") from None
+    _check_first_parameters(source, path, config.tools)
     _check_can_run_in_a_job(source, path, definitions)
     return source
 
@@ -58,6 +59,44 @@ def load_definitions(source: str) -> dict[str, Any]:
     sys.modules[module.__name__] = module  # A dataclass looks its module up here.
     exec(compile(source, "code", "exec", dont_inherit=True), vars(module))
     return vars(module)
+
+
+def _check_first_parameters(source: str, path: Path, tools: Sequence[str]) -> None:
+    """Refuse a tool whose first parameter would receive the item, although its code treats it as something else."""
+    functions = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
+    own_functions = {function.name for function in functions}
+    for function in functions:
+        first = next(iter(function.args.args), None)
+        if function.name not in tools or first is None or first.annotation or first.arg in ("task", "item"):
+            continue
+        if len(function.args.defaults) == len(function.args.args):
+            continue
+        uses = [
+            _treats_as_item(parent, child, own_functions)
+            for parent in ast.walk(function)
+            for child in ast.iter_child_nodes(parent)
+            if isinstance(child, ast.Name) and child.id == first.arg
+        ]
+        if uses and not any(uses):
+            raise ConfigError(
+                f"{path}: in {function.name}, the first parameter, {first.arg}, would receive the item. If the model "
+                f"should pass it, annotate it, as in {first.arg}: str. Otherwise write {function.name}(task, ...)"
+            )
+
+
+def _treats_as_item(parent: ast.AST, name: ast.Name, own_functions: Collection[str]) -> bool:
+    match parent:
+        case ast.Subscript(value=value):
+            return value is name
+        case ast.Attribute(attr=attribute):
+            return hasattr(dict, attribute)
+        case ast.Call(func=ast.Name(id=called)):
+            return called in own_functions or called in ("dict", "sorted", "list", "len", "repr")
+        case ast.Call(func=ast.Attribute(attr=called)):
+            return called in ("dumps", "deepcopy", "format_map")
+        case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[container]):
+            return container is name
+    return not isinstance(parent, ast.Compare | ast.BinOp | ast.FormattedValue | ast.Call)
 
 
 def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any]) -> None:
