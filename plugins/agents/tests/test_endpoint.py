@@ -10,7 +10,7 @@ import trainwright as tw
 from chat_server import USAGE, failure, reply
 from trainwright import testing
 from trainwright_agents import OpenAIAgent
-from trainwright_agents.responses import TransientError, read_turn
+from trainwright_agents.replies import TransientError, read_turn
 
 SUBMIT = reply(("submit_job", "{}"))
 LIST = reply(("list_files", "{}"))

@@ -17,6 +17,8 @@ class EndpointConfig(Table):
     """Any OpenAI-compatible endpoint."""
     api_key_env: str | None = None
     """The environment variable that holds the API key. The default depends on the endpoint's host."""
+    route: Literal["auto", "chat", "responses"] = "auto"
+    """The API route. `auto` uses chat completions, and changes to Responses if the endpoint asks for that."""
     temperature: float | None = Field(default=None, ge=0)
     """The sampling temperature. It is sent only if it is set."""
     max_tokens: int | None = Field(default=None, ge=1)
@@ -35,6 +37,8 @@ class EndpointConfig(Table):
     """How many times a request is repeated after transient errors, within one turn."""
     retry_seconds: float = Field(default=1.0, ge=0)
     """The first backoff, which doubles with each retry."""
+    check_context: bool = True
+    """Whether to stop if the endpoint's token counts show that it silently cuts the conversation."""
     extra_body: dict[str, Any] = {}
     """Extra fields to send in each request."""
 

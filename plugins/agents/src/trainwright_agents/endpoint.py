@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,9 +25,21 @@ from trainwright import (
     redact,
 )
 from trainwright_agents.config import EndpointConfig
-from trainwright_agents.responses import EmptyReplyError, TransientError, Usage, parse_body, read_turn, read_usage
+from trainwright_agents.replies import (
+    EmptyReplyError,
+    RejectedRequestError,
+    TransientError,
+    Usage,
+    parse_body,
+    read_turn,
+    read_usage,
+    without_broken_unicode,
+)
+from trainwright_agents.responses_route import as_chat_completion, responses_request
+from trainwright_agents.setup_faults import ContextWatch, check_calls_arrive
 
 _KEY_VARIABLE_BY_HOST = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
+_ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)", re.IGNORECASE)
 _MAX_BACKOFF_SECONDS = 60
 _MAX_RETRY_AFTER_SECONDS = 300.0
 _MIN_SECRET_LENGTH = 8
@@ -36,7 +49,7 @@ log = get_logger("openai")
 
 
 class OpenAIAgent(Agent):
-    """An agent that calls an OpenAI-compatible chat completions endpoint."""
+    """An agent that calls an OpenAI-compatible endpoint."""
 
     name = "openai"
     Config = EndpointConfig
@@ -69,6 +82,12 @@ class EndpointPolicy:
         self._config = config
         self._key = key
         self._warned_about_cost = False
+        self._turns: list[Turn] = []
+        self._uses_responses = config.route == "responses"
+        host = urlsplit(config.base_url).hostname
+        self._token_limit_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
+        # The known hosts refuse a prompt that is too long, and their counts can change with the provider behind them.
+        self._context_watch = ContextWatch() if config.check_context and host not in _KEY_VARIABLE_BY_HOST else None
         self.profile = Profile(
             name=OpenAIAgent.name,
             model=config.model,
@@ -79,25 +98,49 @@ class EndpointPolicy:
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the model's next turn. Raise InfrastructureFault on a permanent error or after the last retry."""
-        config = self._config
-        request: dict[str, Any] = {"model": config.model, "messages": list(messages), "extra_body": config.extra_body}
-        if tools:
-            request["tools"] = [tool.schema() for tool in tools]
-        if config.temperature is not None:
-            request["temperature"] = config.temperature
-        if config.max_tokens is not None:
-            request["max_tokens"] = config.max_tokens
+        check_calls_arrive(self._turns, messages, tools)
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(TransientError),
-            stop=tenacity.stop_after_attempt(config.retries + 1),
+            stop=tenacity.stop_after_attempt(self._config.retries + 1),
             wait=self._retry_delay,
             reraise=True,
         )
         try:
-            return await retrying(self._request_turn, request)
-        except EmptyReplyError:
+            turn: Turn = await retrying(self._request_turn, messages, tools)
+        except EmptyReplyError as error:
             # Every attempt was empty, so the model has stalled. The engine reminds a stalled model to call a tool.
-            return Turn()
+            turn = error.turn
+        except RejectedRequestError as error:
+            if not self._adapt_to(error.cause):
+                raise
+            return await self.act(messages, tools)
+        self._turns.append(turn)
+        return turn
+
+    def _adapt_to(self, complaint: str) -> bool:
+        """Change the form of later requests as the endpoint asks. Returns False if it asks for nothing new."""
+        if self._config.route == "auto" and not self._uses_responses and _ASKS_FOR_RESPONSES.search(complaint):
+            self._uses_responses = True
+        elif self._token_limit_field == "max_tokens" and "max_completion_tokens" in complaint:
+            self._token_limit_field = "max_completion_tokens"
+        else:
+            return False
+        return True
+
+    def _build_request(self, messages: Sequence[Message], tools: Sequence[Tool]) -> dict[str, Any]:
+        config = self._config
+        messages = without_broken_unicode(messages)  # An episode of an older release may have stored some.
+        if self._uses_responses:
+            request = responses_request(messages, tools)
+        else:
+            request = {"messages": messages}
+            if tools:
+                request["tools"] = [tool.schema() for tool in tools]
+        if config.temperature is not None:
+            request["temperature"] = config.temperature
+        if config.max_tokens is not None:
+            request["max_output_tokens" if self._uses_responses else self._token_limit_field] = config.max_tokens
+        return request | {"model": config.model, "extra_body": config.extra_body}
 
     def _retry_delay(self, state: tenacity.RetryCallState) -> float:
         """Return the seconds to wait: an exponential backoff, or the endpoint's `Retry-After` if that is longer."""
@@ -109,16 +152,17 @@ class EndpointPolicy:
         log.warning("retrying", cause=str(error), seconds=round(seconds, 1))
         return seconds
 
-    async def _request_turn(self, request: dict[str, Any]) -> Turn:
+    async def _request_turn(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         import openai  # This import takes a second, which would slow down `trainwright --help`.
 
         check_budget()
         config = self._config
         client = openai.AsyncOpenAI(api_key=self._key or "none", base_url=config.base_url, max_retries=0, timeout=None)
+        route: Any = client.responses if self._uses_responses else client.chat.completions
         try:
             # The timeout covers the whole request, because an endpoint can keep a connection alive with whitespace.
             async with client, asyncio.timeout(config.timeout_seconds):
-                response = (await client.chat.completions.with_raw_response.create(**request)).http_response
+                response = (await route.with_raw_response.create(**self._build_request(messages, tools))).http_response
         except openai.APIStatusError as error:
             response = error.response
         except TimeoutError:
@@ -138,10 +182,14 @@ class EndpointPolicy:
         if len(self._key) >= _MIN_SECRET_LENGTH:
             text = text.replace(self._key, "[secret]")
         body = parse_body(text)
+        if self._uses_responses:
+            body = as_chat_completion(body)
         usage = read_usage(body)
         is_completion = response.status_code == 200 and "choices" in body
         if usage is not None or is_completion:
             self._record_cost(usage)
+        if usage and is_completion and self._context_watch:
+            self._context_watch.check(messages, usage.input_tokens)
         return read_turn(response.status_code, body, response.headers.get("retry-after"))
 
     def _record_cost(self, usage: Usage | None) -> None:

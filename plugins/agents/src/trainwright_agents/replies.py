@@ -6,7 +6,7 @@ Values typed as `Any` here are unvalidated JSON from the endpoint.
 import json
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainwright import InfrastructureFault, ToolCall, Turn, parse_call
@@ -20,6 +20,9 @@ _ADVICE_BY_STATUS = {
     402: "the account is out of credit",
     404: "check --model and --base-url",
 }
+_TOOLS_UNSUPPORTED = re.compile(r"tool.call.parser|enable-auto-tool-choice|--jinja|support(s|ed)? tool", re.IGNORECASE)
+_STANDARD_MESSAGE_FIELDS = ("role", "content", "tool_calls", "function_call", "refusal", "annotations", "audio")
+_STANDARD_CALL_FIELDS = ("id", "type", "function", "index")
 
 
 class TransientError(InfrastructureFault):
@@ -31,7 +34,19 @@ class TransientError(InfrastructureFault):
 
 
 class EmptyReplyError(TransientError):
-    """The model replied with neither text nor tool calls."""
+    """The model replied with neither text nor tool calls. The `turn` may still have its reasoning."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__("the endpoint's reply is empty")
+        self.turn = turn
+
+
+class RejectedRequestError(InfrastructureFault):
+    """The endpoint refused a request for good. `cause` is its whole explanation."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -49,9 +64,16 @@ def parse_body(text: str) -> dict[str, Any]:
         body = json.loads(text)
     except (ValueError, RecursionError):
         body = None
+    if isinstance(body, list) and body:  # Gemini wraps its errors in a list.
+        body = body[0]
     if isinstance(body, dict):
         return body
     return {"error": {"message": f"not a chat completion: {text[:200]!r}"}}
+
+
+def without_broken_unicode(value: Any) -> Any:
+    """Replace the lone surrogates in a JSON value. JSON can carry them, but they cannot be stored or sent as UTF-8."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def read_usage(body: dict[str, Any]) -> Usage | None:
@@ -86,11 +108,19 @@ def read_turn(status: int, body: dict[str, Any], retry_after: str | None) -> Tur
         text=_read_text(message.get("content")),
         calls=tuple(_read_call(call) for call in calls) if isinstance(calls, list) else (),
         stop_reason="length" if finish_reason == "length" else "stop",
-        echo={name: message[name] for name in ("reasoning_details", "reasoning_content") if message.get(name)},
+        echo=_opaque_fields(message, _STANDARD_MESSAGE_FIELDS),
     )
+    if finish_reason in ("tool_calls", "function_call") and not turn.calls and not turn.text.strip():
+        raise TransientError("the endpoint reported a tool call, but sent none (check the server's tool-call parser)")
     if not turn.text.strip() and not turn.calls and finish_reason != "length":
-        raise EmptyReplyError("the endpoint's reply is empty")
+        raise EmptyReplyError(turn)
     return turn
+
+
+def _opaque_fields(received: dict[str, Any], standard: tuple[str, ...]) -> dict[str, Any]:
+    """Return an endpoint's own additions, such as reasoning and signatures. It may refuse a history without them."""
+    added = {name: value for name, value in received.items() if value and name not in standard}
+    return dict(without_broken_unicode(added))
 
 
 def _first_choice(body: dict[str, Any]) -> dict[str, Any]:
@@ -102,27 +132,32 @@ def _first_choice(body: dict[str, Any]) -> dict[str, Any]:
 
 def _handle_error(status: int, error: Any, retry_after: str | None) -> Turn:
     """Return a turn that ends the episode if the context is full. Raise for every other error."""
+    if isinstance(error, list):
+        error = error[0]
     details = error if isinstance(error, dict) else {"message": error}
-    cause = str(details.get("message") or details)[:300]
+    whole_cause = without_broken_unicode(str(details.get("message") or details.get("msg") or details))
+    cause = whole_cause[:300]
     code = str(details.get("code"))
     if status == 200:  # Some endpoints send an error with status 200, and put the real status in the body.
         status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 502
     if status in (400, 413, 422) and _CONTEXT_OVERFLOW.search(f"{code} {cause}"):
         return Turn(stop_reason="context")
     message = f"the endpoint answered {status}: {cause}"
+    if _TOOLS_UNSUPPORTED.search(cause):
+        advice = 'turn tool calling on in the server, or set agent.dialect = "compact"'
+        raise RejectedRequestError(f"{message} ({advice})", whole_cause)
     if status in _TRANSIENT_STATUSES or status >= 500:
         raise TransientError(message, _read_retry_after(retry_after))
     if status in _ADVICE_BY_STATUS:
         message += f" ({_ADVICE_BY_STATUS[status]})"
-    raise InfrastructureFault(message)
+    raise RejectedRequestError(message, whole_cause)
 
 
 def _read_text(content: Any) -> str:
     """Return the text of a message, whose content may be a string or a list of parts."""
     if isinstance(content, list):
         content = "".join(str(part.get("text") or "") for part in content if isinstance(part, dict))
-    # JSON can carry lone surrogates, which could not be stored as UTF-8.
-    return str(content or "").encode(errors="replace").decode()
+    return str(without_broken_unicode(str(content or "")))
 
 
 def _read_call(entry: Any) -> ToolCall:
@@ -131,7 +166,8 @@ def _read_call(entry: Any) -> ToolCall:
         return ToolCall("invalid", error="the call names no function")
     # The name is sent back in the history, where endpoints accept only these characters.
     name = re.sub(r"[^A-Za-z0-9_-]", "_", str(function.get("name") or "invalid"))[:64]
-    return parse_call(name, function.get("arguments"), str(entry.get("id") or ""))
+    call = parse_call(name, function.get("arguments"), without_broken_unicode(str(entry.get("id") or "")))
+    return replace(call, echo=_opaque_fields(entry, _STANDARD_CALL_FIELDS))
 
 
 def _read_amount(value: Any) -> float | None:
