@@ -117,18 +117,18 @@ def test_resuming_after_a_kill_repeats_no_job_and_no_sampling(tinker, lab, toy_a
     jobs_before = len(lab.arrivals("train"))
     samples_before = len(tinker.requests("sample"))
 
-    lab.hold("evaluate")
+    lab.hold("train")
     process = lab.spawn("train", "--resume", "--steps", "2")
     with contextlib.closing(Home(lab.home)) as home:
 
-        def second_step_is_being_evaluated():
+        def second_step_is_being_trained():
             valid_episodes = sum(episode.passed for episode in home.episodes.matching())
-            return valid_episodes == 12 and len(lab.arrivals("evaluate")) > jobs_before
+            return valid_episodes == 12 and len(lab.arrivals("train")) > jobs_before
 
-        wait_until(second_step_is_being_evaluated, 300)
+        wait_until(second_step_is_being_trained, 300)
         process.kill()
         process.wait()
-        lab.release("evaluate")
+        lab.release("train")
         run = lab.json("train", "--resume", "--steps", 2, "--set", "budget.total_usd=5")
         jobs = {episode.job_hash for episode in home.episodes.matching()[-6:]}
         assert len(home.episodes.matching()) == 12

@@ -114,7 +114,7 @@ async def test_a_hybrid_model_learns_its_own_call_format_and_can_be_the_start_of
     network = transformers.AutoModelForCausalLM.from_pretrained(base)
     # With embeddings of equal length and sharper logits, a short run of LoRA can teach the model any token.
     embeddings = network.get_input_embeddings().weight.data
-    embeddings /= embeddings.norm(dim=1, keepdim=True)
+    embeddings /= embeddings.norm(dim=1, keepdim=True).clamp(min=1e-6)
     network.model.embedding_norm.weight.data *= 4
     network.save_pretrained(base)
     Path("mine.py").write_text(USER_CODE)

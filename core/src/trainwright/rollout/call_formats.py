@@ -83,7 +83,7 @@ class QwenJson(CallFormat):
         match data:
             case {"name": str(name)} if name and not surplus.strip() and (closing or not self._needs_closing_tag):
                 return parse_call(name, data.get("arguments") or None), rest
-        return None, rest
+        return None, block.partition(self._CLOSING)[2]
 
 
 def parse_call(name: str, arguments: Any, id: str = "") -> ToolCall:
@@ -108,11 +108,13 @@ def is_unreadable(call: ToolCall) -> bool:
     return call.name == _UNREADABLE and call.error is not None
 
 
-def parse_reply(reply: str, formats: Sequence[CallFormat], tools: Sequence[Tool]) -> ParsedReply:
+def parse_reply(
+    reply: str, formats: Sequence[CallFormat], tools: Sequence[Tool], *, is_agents: bool = False
+) -> ParsedReply:
     """Parse a reply in whichever of the formats it uses. A call inside the model's thinking is not made.
 
     Thinking may lack its opening tag, which some templates put into the prompt. So a closing tag ends the thinking,
-    unless it lies inside a call.
+    unless it lies inside a call. In an agent's reply, that may be a malformed call, which the agent must be told about.
     """
     whole = _parse_earliest(reply, formats, tools)
     thinking, closing, rest = reply.partition(END_OF_THINKING)
@@ -123,7 +125,7 @@ def parse_reply(reply: str, formats: Sequence[CallFormat], tools: Sequence[Tool]
         arguments = json.dumps([dict(call.arguments) for call in whole.calls], ensure_ascii=False)
         all_tags_are_in_calls = arguments.count(END_OF_THINKING) == reply.count(END_OF_THINKING)
         is_one_malformed_call = is_unreadable(whole.calls[0]) and all(map(is_unreadable, after.calls))
-        if all_tags_are_in_calls or is_one_malformed_call:
+        if all_tags_are_in_calls or (is_agents and is_one_malformed_call):
             return whole
     return ParsedReply(thinking + closing + after.text, after.calls)
 

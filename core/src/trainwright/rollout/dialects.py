@@ -59,7 +59,7 @@ class Native:
     def read(self, turn: Turn, tools: Sequence[Tool], number: int) -> Turn:
         text, calls = turn.text, turn.calls
         if not calls:
-            parsed = parse_reply(text, self._formats, tools)
+            parsed = parse_reply(text, self._formats, tools, is_agents=self._report_bad_calls)
             text = parsed.text
             calls = tuple(call for call in parsed.calls if self._report_bad_calls or not is_unreadable(call))
         if not self._report_bad_calls:

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from trainwright import CallFormat, Evaluator, Limits, Model, Policy, Serving
-from trainwright_models import checked, load_network, load_tokenizer, network_folder
 from trainwright_torch.config import Runtime
 from trainwright_torch.preflight import check_installation
 
@@ -22,6 +21,8 @@ class TorchEvaluator(Evaluator):
         return check_installation(self.config)
 
     def check_model(self, model: Model, call_formats: Sequence[CallFormat]) -> Model:
+        from trainwright_models import checked
+
         return checked(model, call_formats)
 
     @contextlib.asynccontextmanager
@@ -53,6 +54,8 @@ class TorchEvaluator(Evaluator):
         """Merge the adapter into the base model, and save the float32 result and its tokenizer in `folder`."""
         import peft
         import transformers
+
+        from trainwright_models import load_network, load_tokenizer, network_folder
 
         # A 16-bit type would round much of a small LoRA update away.
         network = load_network(model, dtype="float32").network
