@@ -1,10 +1,13 @@
 """The scripted agents `reference` and `search`."""
 
+import tomllib
+
 import pytest
 
 from lab import TASK
 from trainwright import testing
 from trainwright_agents import ReferenceAgent, SearchAgent
+from trainwright_agents.experiments import hill_climb
 
 
 class TestReference(testing.AgentSuite):
@@ -42,3 +45,14 @@ async def test_the_scripted_agents_write_a_valid_job_at_every_level(lab, agent, 
     async with lab.engine() as engine:
         task = engine.task(f"calc_chain:{level}")
         assert await engine.rehearse(task, engine.policy(task, 0, agent=agent))
+
+
+def test_the_reference_agents_experiments_vary_the_last_stage_of_a_job(lab):
+    lab.allow(max_jobs=2)
+    script = hill_climb(lab.engine().task(), '[[stage]]\nmethod = "sft"\nlearning_rate = 0.003\n')
+    first = next(script)
+    script.send("ok")
+    second = script.send('{"experiment": 1}')
+    jobs = [tomllib.loads(call.arguments["content"]) for call in (first, second)]
+    assert [job["learning_rate"] for job in jobs] == [0.003, 0.001]
+    assert [job["stage"] for job in jobs] == [[{"method": "sft"}]] * 2

@@ -46,13 +46,17 @@ def hill_climb(task: Task, job_toml: str) -> Script:
     The job and its first variation run at the same time. Each later experiment changes one setting of the best so far.
     """
     scores = ExperimentScores()
-    initial: _JobToml = _DEFAULT_SETTINGS | tomllib.loads(job_toml)
+    written = tomllib.loads(job_toml)
+    last_stage = written.get("stage", [{}])[-1]
+    initial: _JobToml = (
+        _DEFAULT_SETTINGS | written | {key: last_stage[key] for key in last_stage if key in _DEFAULT_SETTINGS}
+    )
     tried: list[_JobToml] = []
     started: dict[int, _JobToml] = {}
     settings: _JobToml | None = initial
     while settings and len(started) < task.max_jobs:
         tried.append(settings)
-        yield ToolCall("write_file", {"path": "job.toml", "content": task.job_toml(**settings)})
+        yield ToolCall("write_file", {"path": "job.toml", "content": _write_job(task, settings)})
         reply = yield ToolCall("run_experiment")
         if number := _parse_reply(reply).get("experiment"):
             started[number] = settings
@@ -61,6 +65,15 @@ def hill_climb(task: Task, job_toml: str) -> Script:
         best = started.get(scores.best, initial) if scores.best else initial
         settings = _next_variation(best, tried)
     yield scores.submit_call()
+
+
+def _write_job(task: Task, settings: _JobToml) -> str:
+    """Return the text of a job. Its last stage takes the settings that are varied from the top level."""
+    if "stage" not in settings:
+        return task.job_toml(**settings)
+    *earlier, last = settings["stage"]
+    inheriting = {key: value for key, value in last.items() if key not in _DEFAULT_SETTINGS}
+    return task.job_toml(**settings | {"stage": [*earlier, inheriting]})
 
 
 def _next_variation(settings: _JobToml, tried: Sequence[_JobToml]) -> _JobToml | None:
