@@ -114,7 +114,10 @@ def counted(tokens):
         ([reply(content=None, finish="tool_calls")] * 2, "tool-call parser"),
         ([reply(content="", finish="length", reasoning="First")] * 2, "agent.max_tokens"),
         ([failure(400, "the model does not support tools")], 'dialect = "compact"'),
-        ([counted(2000), counted(4096), counted(4096)], "OLLAMA_CONTEXT_LENGTH"),
+        ([counted(2000), counted(3900), counted(3700)], "OLLAMA_CONTEXT_LENGTH"),
+        ([reply(("list_files", "{}"), usage={"prompt_tokens": 4096})] * 2, "OLLAMA_CONTEXT_LENGTH"),
+        ([failure(400, "This model's maximum context length is 2048 tokens.")], "context is too short"),
+        ([reply(content="", usage={"completion_tokens": 40})] * 2, "the reply is empty"),
     ],
 )
 def test_an_endpoint_that_is_set_up_wrongly_gives_advice_and_no_reward(run, replies, advice):

@@ -35,8 +35,8 @@ from trainwright_agents.replies import (
     read_usage,
     without_broken_unicode,
 )
-from trainwright_agents.responses_route import as_chat_completion, responses_request
-from trainwright_agents.setup_faults import ContextWatch, check_calls_arrive
+from trainwright_agents.responses_route import REASONING_ITEMS, as_chat_completion, responses_request
+from trainwright_agents.setup_faults import ContextWatch, check_calls_arrive, check_first_reply
 
 _KEY_VARIABLE_BY_HOST = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)", re.IGNORECASE)
@@ -83,6 +83,7 @@ class EndpointPolicy:
         self._key = key
         self._warned_about_cost = False
         self._turns: list[Turn] = []
+        self._latest_output_tokens = 0
         self._uses_responses = config.route == "responses"
         host = urlsplit(config.base_url).hostname
         self._token_limit_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
@@ -99,6 +100,8 @@ class EndpointPolicy:
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the model's next turn. Raise InfrastructureFault on a permanent error or after the last retry."""
         check_calls_arrive(self._turns, messages, tools)
+        if self._config.route == "auto" and any(REASONING_ITEMS in message for message in messages):
+            self._uses_responses = True  # A resumed episode had changed to that route.
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=tenacity.stop_after_attempt(self._config.retries + 1),
@@ -114,6 +117,8 @@ class EndpointPolicy:
             if not self._adapt_to(error.cause):
                 raise
             return await self.act(messages, tools)
+        if not any(message["role"] == "assistant" for message in messages):
+            check_first_reply(turn, self._latest_output_tokens)
         self._turns.append(turn)
         return turn
 
@@ -185,6 +190,7 @@ class EndpointPolicy:
         if self._uses_responses:
             body = as_chat_completion(body)
         usage = read_usage(body)
+        self._latest_output_tokens = usage.output_tokens if usage else 0
         is_completion = response.status_code == 200 and "choices" in body
         if usage is not None or is_completion:
             self._record_cost(usage)

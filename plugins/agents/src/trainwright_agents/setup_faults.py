@@ -12,6 +12,8 @@ _SMALLEST_CUT_CONTEXT = 1500
 _MOST_CHARACTERS_A_TOKEN = 8
 _FEWEST_CHARACTERS_A_TOKEN = 2.5
 _NOTICEABLE_GROWTH = 1000
+_USUAL_CONTEXTS = [2**power - spare for power in range(11, 16) for spare in (0, 1)]
+_MOST_TOKENS_OF_AN_EMPTY_REPLY = 16
 _BEFORE_A_CALLED_NAME = (
     r"""["']name["']\s*:\s*["']|[<\[][^<>\n]*(?:call|function|invoke|tool)[^<>\n]*?[>\]=.]+[\s"\[]*"""
 )
@@ -36,7 +38,9 @@ class ContextWatch:
         # A smaller count is more likely a placeholder than a context size.
         is_credible = tokens >= _SMALLEST_CUT_CONTEXT and characters > _FEWEST_CHARACTERS_A_TOKEN * tokens
         has_stopped_growing = tokens <= self._most_tokens and growth > _NOTICEABLE_GROWTH
-        if is_credible and (has_stopped_growing or characters > _MOST_CHARACTERS_A_TOKEN * tokens):
+        is_too_low = is_credible and (has_stopped_growing or characters > _MOST_CHARACTERS_A_TOKEN * tokens)
+        is_stuck_at_a_limit = tokens == self._most_tokens and tokens in _USUAL_CONTEXTS and growth > 0
+        if is_too_low or is_stuck_at_a_limit:
             raise InfrastructureFault(
                 f"the endpoint counted only {tokens} tokens in a conversation of {characters} characters, so it is "
                 "silently cutting the context. In Ollama, raise OLLAMA_CONTEXT_LENGTH or the model's num_ctx. If the "
@@ -51,6 +55,18 @@ def _visible_characters(message: Message) -> int:
     text = str(message["content"]).rpartition("</think>")[2]
     text += "".join(call["function"]["arguments"] for call in message.get("tool_calls", ()))
     return len(re.sub(r"(\W)\1+", r"\1", text))
+
+
+def check_first_reply(turn: Turn, output_tokens: int) -> None:
+    """Raise InfrastructureFault if the agent's first turn was lost. The endpoint counted the `output_tokens`."""
+    if turn.stop_reason == "context":
+        raise InfrastructureFault(
+            "the endpoint's context is too short for the instructions and one reply. "
+            "Raise the server's context length, lower agent.max_tokens, or set agent.brief = true"
+        )
+    is_empty = not (turn.text.strip() or turn.calls or turn.echo) and turn.stop_reason == "stop"
+    if is_empty and output_tokens > _MOST_TOKENS_OF_AN_EMPTY_REPLY:
+        raise InfrastructureFault(f"the model wrote {output_tokens} tokens, but the reply is empty. {_USE_A_PARSER}")
 
 
 def check_calls_arrive(turns: Sequence[Turn], messages: Sequence[Message], tools: Sequence[Tool]) -> None:
