@@ -41,10 +41,16 @@ def test_every_example_file_loads(path):
     assert all(engine.task(spec) for spec in (engine.settings.task, *engine.settings.outer.tasks))
 
 
+SOLVE = """
+def solve(task):  # As the page says, an sft stage needs this if there are tools.
+    return [("calc", {"expression": task["answer"]})], task["answer"]
+"""
+
+
 @pytest.mark.parametrize("marker", ["[rubric]", "[[stage]]"])
 def test_the_manuals_jobs_are_valid(lab, marker):
     (lab.folder / "job").mkdir()
-    (lab.folder / "job/environment.py").write_text(blocks("jobs.md", "python")[0])
+    (lab.folder / "job/environment.py").write_text(blocks("jobs.md", "python")[0] + SOLVE)
     (lab.folder / "job/job.toml").write_text(block_with("jobs.md", "toml", marker))
     (lab.folder / "task.toml").write_text("family = 'calc_chain'\nmethods = ['sft', 'grpo']")
     assert lab.json("validate", "job", "--set", "inner.type=torch")["ok"]
@@ -111,7 +117,7 @@ def test_every_setting_is_in_the_config_reference():
     tables = [
         field.annotation for field in tw.Settings.model_fields.values() if hasattr(field.annotation, "model_fields")
     ]
-    tables += [entry.plugin.Config for entry in tw.Registry().entries() if entry.kind != "command"]
+    tables += [entry.plugin.Config for entry in tw.Registry().entries() if hasattr(entry.plugin, "Config")]
     # `terms` holds other tables, and the dataset family fills in `found` itself.
     keys = {key for table in tables for key in table.model_fields} - {"terms", "found"}
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", text)}

@@ -74,7 +74,8 @@ async def test_the_best_experiment_gets_one_unleaked_hidden_score_that_its_expor
         assert dev_scores[episode.chosen - 1] == max(dev_scores) < 0.6
         assert episode.post >= 0.9
         ledger_kinds = [entry["kind"] for entry in engine.home.ledger.entries()]
-        assert ledger_kinds == ["baseline", "job", "job", "job", "evaluation"]
+        # Each job is trained once and scored on dev. The last evaluation is the only one on the hidden items.
+        assert ledger_kinds == ["baseline", *["job", "evaluation"] * 3, "evaluation"]
 
         # The agent sees dev items, but no hidden item, test item or hidden score. 0.999 is AdamW's default beta.
         assert "failed_dev_items" in agent.shown

@@ -1,6 +1,6 @@
 """Turns the publishers' files of Banking77, CLINC150 and GSM8K into the arguments of `improve`.
 
-DATA is a folder with `banking77/`, `clinc150/` and `gsm8k/`. docs/results.md links to the publishers.
+DATA is a folder with `banking77/`, `clinc150/` and `gsm8k/`. docs/results.md names the publishers.
 """
 
 import csv
