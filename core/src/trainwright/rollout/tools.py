@@ -95,8 +95,10 @@ def takes_item(function: Callable[..., Any]) -> bool:
     first = next(iter(inspect.signature(function).parameters.values()), None)
     if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
         return False
+    if first.name in _ITEM_NAMES:  # This runs for every tool call, and the usual case needs no annotation evaluated.
+        return True
     kind = _type_of(function, first)
-    return first.name in _ITEM_NAMES or kind is None or kind.startswith("dict")
+    return kind is None or kind.startswith("dict")
 
 
 def run_tool(function: Callable[..., Any], item: object, arguments: Mapping[str, Any]) -> Any:

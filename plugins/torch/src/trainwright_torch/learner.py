@@ -107,14 +107,14 @@ class Learner:
 
         Raises JobFault if the model has no layer with one of the names.
         """
-        present = {name.rpartition(".")[2] for name, _ in self.network.named_modules()}
+        layers = dict(self.network.named_modules())
+        present = {name.rpartition(".")[2] for name in layers}
         if missing := sorted(set(modules or ()) - present):
             raise JobFault(f"{self.source.name} has no layer named {missing[0]}: remove it from target_modules")
         torch.manual_seed(seed)
         lora_alpha: Any = alpha  # PEFT annotates alpha as an int, but only divides it by the rank.
         targets = list(modules) if modules else "all-linear"
         config = peft.LoraConfig(r=rank, lora_alpha=lora_alpha, target_modules=targets, task_type="CAUSAL_LM")
-        layers = dict(self.network.named_modules())
         config.fan_in_fan_out = any(isinstance(layer, transformers.Conv1D) for layer in layers.values())  # As in GPT-2.
         if any(re.fullmatch(_UNADAPTABLE_IN_MAMBA, name) for name in layers):
             config.exclude_modules = _UNADAPTABLE_IN_MAMBA
