@@ -74,11 +74,24 @@ def call_format(request):
     return FORMATS[request.param]
 
 
-@given(arguments=ARGUMENTS, answer=PLAIN_TEXT.map(str.strip).filter(bool))
+@given(arguments=ARGUMENTS, answer=TEXT.map(str.strip).filter(bool))
 def test_any_arguments_and_any_answer_survive_a_rollout(call_format, arguments, answer):
     rollout = roll(call_format, call_format.write([tw.ToolCall("store", arguments)]), answer)
     assert [(call.name, call.arguments, call.error) for call in rollout.calls] == [("store", arguments, None)]
     assert rollout.answer == answer
+
+
+@pytest.mark.parametrize("thinking", ["", "<think>Is it </think>", "Hmm.</think>", "It is 7 </think>\n\n"])
+@pytest.mark.parametrize("answer", ["Write `{}` first.", "Keep what follows {} in a reply."])
+def test_an_answer_may_mention_a_tag(call_format, thinking, answer):
+    for tag in [*TAGS, "<function_calls>", "<|tool_call_start|>", "<|tool_call>", "<start_function_call>"]:
+        assert roll(call_format, thinking + answer.format(tag)).answer == answer.format(tag)
+
+
+@pytest.mark.parametrize("name", sorted(FORMATS.keys() - {"llama_json"}))
+def test_a_malformed_call_is_never_part_of_an_answer(name):
+    written = FORMATS[name].write([tw.ToolCall("note", {"text": "72 and more"})])
+    assert roll(FORMATS[name], "Let me see. " + written[: written.index(" and")]).answer == "Let me see."
 
 
 @given(arguments=ARGUMENTS, thinking=st.sampled_from(["", "<think>Hmm.</think>\n", "Hmm.\n</think>\n\n"]))

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 import trainwright as tw
 from echo_model import LABELS, write_task
 from stand_ins import SUBMIT, Script
+from trainwright.rollout.call_formats import THINKING
 from trainwright_improve import export_model, predict
 from trainwright_improve.model_folder import read_manifest
 from trainwright_improve.tokenizer_files import copy_tokenizer_files
@@ -174,6 +175,13 @@ async def test_the_cards_reader_agrees_with_the_family_or_refuses_the_reply(lab,
         assert read == family.read_answer(text)
 
     check()
+
+
+async def test_the_card_removes_thinking_as_evaluation_does(lab):
+    write_task("text")
+    async with lab.engine() as engine:
+        export_model(engine, (await lab.episode(Script(SUBMIT))).id, Path("model"))
+    assert f"thinking = r'{THINKING}'" in card_code("model")
 
 
 async def test_a_card_says_so_if_only_the_family_can_read_the_answer(lab):

@@ -269,4 +269,7 @@ def test_random_replies_are_parsed_the_same_way_as_by_prime_rls_renderer(release
         our_calls = [(call.name, call.arguments, call.error) for call in ours.calls]
         assert our_calls == [(call.name, call.arguments, call.error) for call in calls], text
         # The compiled harness passes verifiers' reply through Trainwright's parser, so this test does the same.
-        assert ours.text == DIALECTS["native"].read(tw.Turn(message["content"] or "", tuple(calls)), (), 0).text, text
+        theirs = DIALECTS["native"].read(tw.Turn(message["content"] or "", tuple(calls)), (), 0).text
+        # The renderer also cuts an answer at a tag that it only mentions, which Trainwright keeps.
+        mentions_a_tag = "<tool_call>" in ours.text or "</think>" in ours.text
+        assert theirs in ours.text if mentions_a_tag else theirs == ours.text, text

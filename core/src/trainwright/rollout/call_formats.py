@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ from .messages import ToolCall
 from .tools import Tool
 
 END_OF_THINKING = "</think>"
+THINKING = r'(?s)\A(?:.*(?!(?<=\w )</think> ?[^\s\d]|(?<=[`"])</think>[`"])</think>|\s*<think>.*?</think>)'
+"""Matches a reply's thinking. It ends at the last closing tag that is not quoted or used as a word in a sentence."""
+_TAG_WITHOUT_A_CALL = re.compile(r"<[^<>\s]+>(?!\s*(?:[{\[<]|call:|\w+\(|\Z))")
+"""Matches a tag unless what follows it looks like the start of a call in some format."""
 _UNREADABLE = "invalid"
 
 
@@ -108,10 +113,23 @@ def is_unreadable(call: ToolCall) -> bool:
     return call.name == _UNREADABLE and call.error is not None
 
 
+def without_thinking(reply: str) -> str:
+    return re.sub(THINKING, "", reply).strip()
+
+
 def parse_reply(
     reply: str, formats: Sequence[CallFormat], tools: Sequence[Tool], *, is_agents: bool = False
 ) -> ParsedReply:
-    """Parse a reply in whichever of the formats it uses. A call inside the model's thinking is not made.
+    """Parse a reply in whichever of the formats it uses. An answer that only mentions a call's tag stays whole."""
+    parsed = _parse_after_thinking(reply, formats, tools, is_agents)
+    is_in_an_answer = not is_agents and all(map(is_unreadable, parsed.calls)) and without_thinking(parsed.text)
+    return ParsedReply(reply) if is_in_an_answer and _TAG_WITHOUT_A_CALL.match(reply, len(parsed.text)) else parsed
+
+
+def _parse_after_thinking(
+    reply: str, formats: Sequence[CallFormat], tools: Sequence[Tool], is_agents: bool
+) -> ParsedReply:
+    """Leave out the calls inside the model's thinking.
 
     Thinking may lack its opening tag, which some templates put into the prompt. So a closing tag ends the thinking,
     unless it lies inside a call. In an agent's reply, that may be a malformed call, which the agent must be told about.

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, Protocol
 
-from .call_formats import END_OF_THINKING, CallFormat, QwenJson, is_unreadable, parse_reply
+from .call_formats import END_OF_THINKING, CallFormat, QwenJson, is_unreadable, parse_reply, without_thinking
 from .messages import Message, ToolCall, Turn
 from .tools import Parameter, Tool
 
@@ -63,7 +63,7 @@ class Native:
             text = parsed.text
             calls = tuple(call for call in parsed.calls if self._report_bad_calls or not is_unreadable(call))
         if not self._report_bad_calls:
-            text = text.rpartition(END_OF_THINKING)[2]
+            text = without_thinking(text)
         named = (replace(call, id=call.id or f"call_{number}_{i}") for i, call in enumerate(calls))
         return replace(turn, text=text.strip(), calls=tuple(named))
 

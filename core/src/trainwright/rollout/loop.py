@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from .call_formats import without_thinking
 from .dialects import ANSWER, DIALECTS, DialectName
 from .messages import Chooser, Message, Policy, ToolCall, Turn
 from .tools import Tool, clip_text
@@ -156,7 +157,7 @@ async def _answer_directly(policy: Policy, messages: Sequence[Message], choices:
         turn = await policy.act(messages, ())
     if turn.stop_reason == "context" and not turn.text:
         return Rollout(None, "context", tuple(messages))
-    text = turn.text.rpartition("</think>")[2].strip()
+    text = without_thinking(turn.text)
     answer, reason = None, "no_answer"
     if text and choices:
         answer, reason = _closest_choice(text, choices), "answer"

@@ -36,10 +36,14 @@ tokenizer = AutoTokenizer.from_pretrained(name, revision=revision)
 model = AutoModelForCausalLM.from_pretrained(name, revision=revision, dtype="float32")
 model = PeftModel.from_pretrained(model, folder).merge_and_unload()
 """
+_APPLY_SOFT_CAP = """\
+model.set_attn_implementation("eager")  # The default implementation ignores this model's cap on attention scores.
+"""
 _USE_CORRECTED_TEMPLATE = """\
 # The model was trained and scored with a corrected chat template.
 tokenizer.chat_template = manifest["template"]["source"]
-own_end, tokenizer.eos_token_id = tokenizer.eos_token_id, manifest["template"]["end_token"]
+other_ends = [tokenizer.eos_token_id, *manifest["template"]["stop_tokens"]]
+tokenizer.eos_token_id = manifest["template"]["end_token"]
 """
 _CUT_AT_END_TEXT = """\
     cut, end_text, _ = tokenizer.decode([*tokens, last], clean_up_tokenization_spaces=False).partition(
@@ -78,10 +82,13 @@ labels = {
     for reply, label in manifest["labels"].items()
 }
 """
+_THINKING = r"""
+thinking = r'(?s)\A(?:.*(?!(?<=\w )</think> ?[^\s\d]|(?<=[`"])</think>[`"])</think>|\s*<think>.*?</think>)'
+"""
 _WRITE_REPLY = """\
     output = model.generate(**inputs, max_new_tokens=manifest["task"]["limits"]["max_tokens"])
     *tokens, last = output[0, start:].tolist()
-    reply = tokenizer.decode(tokens, clean_up_tokenization_spaces=False).rpartition("</think>")[2].strip()
+    reply = re.sub(thinking, "", tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).strip()
     if last not in stops or not reply:
         raise ValueError("the reply is empty or was cut off")
 """
@@ -200,24 +207,26 @@ def _what_the_code_does(manifest: Manifest) -> str:
 def _code(manifest: Manifest, whole_model: bool) -> str:
     plain, reader = manifest.rules.plain, _READERS.get(manifest.reply_format, "")
     code = _IMPORTS.format(
-        standard="import re\n" if plain and "re.fullmatch" in reader else "",
+        standard="import re\n" if plain and not manifest.rules.choices else "",
         third_party="" if whole_model else "from peft import PeftModel\n",
         names="AutoModelForCausalLM, AutoTokenizer" + (", GenerationConfig" if plain else ""),
         manifest_file=MANIFEST_FILE,
     )
     code += _LOAD_WHOLE_MODEL if whole_model else _LOAD_ADAPTER
+    if "soft_cap" in manifest.model.fixes:
+        code += _APPLY_SOFT_CAP
     if not plain:
         return code
     generate, write_reply = _GENERATE, _WRITE_REPLY
     if manifest.template:
         code += _USE_CORRECTED_TEMPLATE
-        generate = generate.replace("(tokenizer.eos_token_id, *", "(tokenizer.eos_token_id, own_end, *")
+        generate = generate.replace("(tokenizer.eos_token_id, *", "(tokenizer.eos_token_id, *other_ends, *")
         if manifest.template.end_text:
             write_reply = write_reply.replace("    if last not in", f"{_CUT_AT_END_TEXT}    if last not in")
     if manifest.rules.choices:
         return code + _LABEL_TOKENS + generate + _CHOOSE_LABEL + _EXAMPLE
     result = "read(reply)" if reader else "reply"
-    return f"{code}{generate}{write_reply}    return {result}\n{reader}{_EXAMPLE}"
+    return f"{code}{_THINKING}\n{generate}{write_reply}    return {result}\n{reader}{_EXAMPLE}"
 
 
 def _as_text(name: str) -> str:

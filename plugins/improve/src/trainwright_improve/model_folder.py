@@ -40,6 +40,8 @@ class CorrectedTemplate(Stored):
     source: str
     end_token: int
     end_text: str
+    stop_tokens: tuple[int, ...] = ()
+    """Every token that ends a turn, since a template may end earlier turns with another token than the last."""
 
 
 class Manifest(Stored):
@@ -72,8 +74,12 @@ def make_manifest(episode: str, task: Task, model: Model, rules: Rules, family: 
     has_new_model_keys = bool({"call_format", "fixes"} & model.model_dump().keys())
     corrected = None
     if model.fixes and (template := load_template(model)).fixes:
-        source = template.sources["default"]
-        corrected = CorrectedTemplate(source=source, end_token=template.end_token, end_text=template.end_text)
+        corrected = CorrectedTemplate(
+            source=template.sources["default"],
+            end_token=template.end_token,
+            end_text=template.end_text,
+            stop_tokens=tuple(sorted(template.stop_tokens)),
+        )
     return Manifest(
         format=2 if rules.plain or rules.choices or reads_answers or has_new_task_keys or has_new_model_keys else 1,
         template=corrected,
