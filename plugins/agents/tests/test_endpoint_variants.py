@@ -130,6 +130,27 @@ def test_counts_that_grow_with_the_conversation_are_accepted(run):
     assert run([counted(2000), counted(4400), counted(6800), SUBMIT])["status"] == "completed"
 
 
+def idle(prompt_tokens):
+    return reply(
+        content="I see no tools.", usage={"prompt_tokens": prompt_tokens, "completion_tokens": 5, "cost": 0.01}
+    )
+
+
+def test_an_endpoint_that_silently_drops_the_tools_earns_no_reward(server, run):
+    episode = run([idle(900), idle(930), idle(930)], code=1)
+    assert (episode["status"], episode["reward"]) == ("infra_failed", None)
+    assert "silently dropping them" in episode["error"]
+    _, with_tools, without_tools = server.requests
+    assert with_tools["messages"] == without_tools["messages"]
+    assert "tools" in with_tools and "tools" not in without_tools
+
+
+@pytest.mark.parametrize("without_tools", [idle(600), failure(400, "tool_choice needs tools"), "drop"])
+def test_an_idle_agent_is_scored_unless_the_tools_are_shown_to_be_dropped(run, without_tools):
+    episode = run([idle(900), idle(930), without_tools, idle(960)])
+    assert (episode["stop_reason"], episode["reward"]) == ("stalled", -0.1)
+
+
 def test_an_agent_that_only_talks_about_its_tools_is_still_scored(run):
     episode = run([reply(content="I could call submit_job, or use the tool list_files.")] * 3)
     assert (episode["stop_reason"], episode["reward"]) == ("stalled", -0.1)

@@ -38,7 +38,7 @@ class EndpointConfig(Table):
     retry_seconds: float = Field(default=1.0, ge=0)
     """The first backoff, which doubles with each retry."""
     check_context: bool = True
-    """Whether to stop if the endpoint's token counts show that it silently cuts the conversation."""
+    """Whether to stop if the endpoint's token counts show that it silently cuts the conversation or drops the tools."""
     extra_body: dict[str, Any] = {}
     """Extra fields to send in each request."""
 

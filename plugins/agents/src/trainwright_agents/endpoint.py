@@ -1,6 +1,7 @@
 """The `openai` agent, which is a model behind any OpenAI-compatible endpoint."""
 
 import asyncio
+import contextlib
 import os
 import re
 from collections.abc import Sequence
@@ -36,12 +37,15 @@ from trainwright_agents.replies import (
     without_broken_unicode,
 )
 from trainwright_agents.responses_route import REASONING_ITEMS, as_chat_completion, responses_request
-from trainwright_agents.setup_faults import ContextWatch, check_calls_arrive, check_first_reply
+from trainwright_agents.setup_faults import ContextWatch, ToolsWatch, check_calls_arrive, check_first_reply
 
 _KEY_VARIABLE_BY_HOST = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)", re.IGNORECASE)
 _MAX_BACKOFF_SECONDS = 60
 _MAX_RETRY_AFTER_SECONDS = 300.0
+_NO_USAGE = Usage(input_tokens=0, output_tokens=0, usd=None)
+_FEWEST_OUTPUT_TOKENS = 16
+"""The lowest token limit that the Responses route accepts."""
 _MIN_SECRET_LENGTH = 8
 """A shorter key is not redacted from responses, because it could match ordinary text."""
 
@@ -83,7 +87,8 @@ class EndpointPolicy:
         self._key = key
         self._warned_about_cost = False
         self._turns: list[Turn] = []
-        self._latest_output_tokens = 0
+        self._latest_usage = _NO_USAGE
+        self._tools_watch = ToolsWatch()
         self._uses_responses = config.route == "responses"
         host = urlsplit(config.base_url).hostname
         self._token_limit_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
@@ -100,6 +105,8 @@ class EndpointPolicy:
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the model's next turn. Raise InfrastructureFault on a permanent error or after the last retry."""
         check_calls_arrive(self._turns, messages, tools)
+        if tools and self._context_watch and (prompt := self._tools_watch.prompt_to_repeat(messages)):
+            await self._check_tools_arrive(prompt)
         if self._config.route == "auto" and any(REASONING_ITEMS in message for message in messages):
             self._uses_responses = True  # A resumed episode had changed to that route.
         retrying = tenacity.AsyncRetrying(
@@ -118,9 +125,15 @@ class EndpointPolicy:
                 raise
             return await self.act(messages, tools)
         if not any(message["role"] == "assistant" for message in messages):
-            check_first_reply(turn, self._latest_output_tokens)
+            check_first_reply(turn, self._latest_usage.output_tokens)
+        self._tools_watch.record(messages, self._latest_usage.input_tokens)
         self._turns.append(turn)
         return turn
+
+    async def _check_tools_arrive(self, prompt: Sequence[Message]) -> None:
+        with contextlib.suppress(TransientError):  # A request that failed shows nothing about the tools.
+            await self._send(self._build_request(prompt, (), _FEWEST_OUTPUT_TOKENS))
+            self._tools_watch.check(self._latest_usage.input_tokens)
 
     def _adapt_to(self, complaint: str) -> bool:
         """Change the form of later requests as the endpoint asks. Returns False if it asks for nothing new."""
@@ -132,7 +145,9 @@ class EndpointPolicy:
             return False
         return True
 
-    def _build_request(self, messages: Sequence[Message], tools: Sequence[Tool]) -> dict[str, Any]:
+    def _build_request(
+        self, messages: Sequence[Message], tools: Sequence[Tool], max_tokens: int | None
+    ) -> dict[str, Any]:
         config = self._config
         messages = without_broken_unicode(messages)  # An episode of an older release may have stored some.
         if self._uses_responses:
@@ -143,8 +158,8 @@ class EndpointPolicy:
                 request["tools"] = [tool.schema() for tool in tools]
         if config.temperature is not None:
             request["temperature"] = config.temperature
-        if config.max_tokens is not None:
-            request["max_output_tokens" if self._uses_responses else self._token_limit_field] = config.max_tokens
+        if max_tokens is not None:
+            request["max_output_tokens" if self._uses_responses else self._token_limit_field] = max_tokens
         return request | {"model": config.model, "extra_body": config.extra_body}
 
     def _retry_delay(self, state: tenacity.RetryCallState) -> float:
@@ -158,6 +173,13 @@ class EndpointPolicy:
         return seconds
 
     async def _request_turn(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
+        status, body, retry_after = await self._send(self._build_request(messages, tools, self._config.max_tokens))
+        if self._context_watch and status == 200 and "choices" in body:
+            self._context_watch.check(messages, self._latest_usage.input_tokens)
+        return read_turn(status, body, retry_after)
+
+    async def _send(self, request: dict[str, Any]) -> tuple[int, dict[str, Any], str | None]:
+        """Make one request and record its cost. Return the response's status, body and `Retry-After` header."""
         import openai  # This import takes a second, which would slow down `trainwright --help`.
 
         check_budget()
@@ -167,7 +189,7 @@ class EndpointPolicy:
         try:
             # The timeout covers the whole request, because an endpoint can keep a connection alive with whitespace.
             async with client, asyncio.timeout(config.timeout_seconds):
-                response = (await route.with_raw_response.create(**self._build_request(messages, tools))).http_response
+                response = (await route.with_raw_response.create(**request)).http_response
         except openai.APIStatusError as error:
             response = error.response
         except TimeoutError:
@@ -190,17 +212,14 @@ class EndpointPolicy:
         if self._uses_responses:
             body = as_chat_completion(body)
         usage = read_usage(body)
-        self._latest_output_tokens = usage.output_tokens if usage else 0
-        is_completion = response.status_code == 200 and "choices" in body
-        if usage is not None or is_completion:
+        self._latest_usage = usage or _NO_USAGE
+        if usage is not None or (response.status_code == 200 and "choices" in body):
             self._record_cost(usage)
-        if usage and is_completion and self._context_watch:
-            self._context_watch.check(messages, usage.input_tokens)
-        return read_turn(response.status_code, body, response.headers.get("retry-after"))
+        return response.status_code, body, response.headers.get("retry-after")
 
     def _record_cost(self, usage: Usage | None) -> None:
         if usage is None:
-            usage, usd = Usage(input_tokens=0, output_tokens=0, usd=None), None
+            usage, usd = _NO_USAGE, None
         else:
             usd = self._cost_of(usage)
         if usd is None and not self._warned_about_cost:

@@ -50,6 +50,40 @@ class ContextWatch:
             self._most_tokens, self._characters_then = tokens, characters
 
 
+class ToolsWatch:
+    """Finds out whether an endpoint shows the model its tools, if the model has called none in two turns.
+
+    The test is to send the latest prompt again without the tools. If it has as many tokens, the tools were dropped.
+    """
+
+    def __init__(self) -> None:
+        self._counts: list[int] = []
+        self._latest_prompt: Sequence[Message] = ()
+
+    def record(self, messages: Sequence[Message], tokens: int) -> None:
+        """Note how many tokens the endpoint counted in the prompt of one turn."""
+        self._counts.append(tokens)
+        self._latest_prompt = list(messages)
+
+    def prompt_to_repeat(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Return the prompt to send without tools, or nothing if the test is needless or could show nothing."""
+        counts_are_real = len(self._counts) == 2 and 0 < self._counts[0] < self._counts[1]
+        return self._latest_prompt if counts_are_real and not _has_calls(messages) else ()
+
+    def check(self, tokens_without_tools: int) -> None:
+        """Raise InfrastructureFault if the tools added nothing to the prompt."""
+        if tokens_without_tools == self._counts[-1]:
+            raise InfrastructureFault(
+                f"the endpoint counts {tokens_without_tools} tokens with and without the tools, so it is silently "
+                f"dropping them. {_USE_A_PARSER}. If the endpoint only counts tokens in an unusual way, set "
+                "agent.check_context = false"
+            )
+
+
+def _has_calls(messages: Sequence[Message]) -> bool:
+    return any(message.get("tool_calls") for message in messages)
+
+
 def _visible_characters(message: Message) -> int:
     """Count a message's characters, without the reasoning that a template may drop, and without runs of one symbol."""
     text = str(message["content"]).rpartition("</think>")[2]
@@ -71,7 +105,7 @@ def check_first_reply(turn: Turn, output_tokens: int) -> None:
 
 def check_calls_arrive(turns: Sequence[Turn], messages: Sequence[Message], tools: Sequence[Tool]) -> None:
     """Raise InfrastructureFault if no call has ever been made, and the model's `turns` show that it is not idle."""
-    if not turns or not tools or any(message.get("tool_calls") for message in messages):
+    if not turns or not tools or _has_calls(messages):
         return
     names = "|".join(re.escape(tool.name) for tool in tools)
     written_call = re.compile(f"(?:{_BEFORE_A_CALLED_NAME})(?:{names})\\b", re.IGNORECASE)
