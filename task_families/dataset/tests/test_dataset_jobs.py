@@ -142,7 +142,7 @@ def test_a_first_parameter_that_is_not_used_as_the_item_must_be_annotated(folder
         load_rows(numbered(["7", "8"]), code="mine.py", tools=["lookup"])
 
 
-@pytest.mark.parametrize("body", ["row['prompt']", "row.get('prompt')", "'fixed'"])
+@pytest.mark.parametrize("body", ["row['prompt']", "row.get('prompt')", "'fixed'", "str(row)", "f'{row}'"])
 def test_the_item_may_have_any_name(folder, body):
     (folder / "mine.py").write_text(f"def lookup(row):\n    return {body}\n")
     family, _ = load_rows(numbered(["7", "8"]), code="mine.py", tools=["lookup"])

@@ -4,11 +4,11 @@ import ast
 import functools
 import sys
 import types
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from trainwright import ConfigError, Tool, derive_seed, open_text
+from trainwright import ConfigError, Tool, derive_seed, get_logger, open_text
 from trainwright_dataset.config import BUILT_IN_GRADERS, DatasetConfig
 
 _MAX_SOURCE_CHARACTERS = 100_000
@@ -62,41 +62,53 @@ def load_definitions(source: str) -> dict[str, Any]:
 
 
 def _check_first_parameters(source: str, path: Path, tools: Sequence[str]) -> None:
-    """Refuse a tool whose first parameter would receive the item, although its code treats it as something else."""
-    functions = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)]
-    own_functions = {function.name for function in functions}
-    for function in functions:
+    """Refuse a tool whose first parameter would receive the item, although its code cannot work with an item.
+
+    If the code could mean either the item or an argument, as in `str(value)`, there is only a warning.
+    """
+    for function in ast.parse(source).body:
+        if not isinstance(function, ast.FunctionDef | ast.AsyncFunctionDef) or function.name not in tools:
+            continue
         first = next(iter(function.args.args), None)
-        if function.name not in tools or first is None or first.annotation or first.arg in ("task", "item"):
+        if first is None or first.annotation or first.arg in ("task", "item"):
             continue
         if len(function.args.defaults) == len(function.args.args):
             continue
-        uses = [
-            _treats_as_item(parent, child, own_functions)
+        uses = {
+            _use_of(child, parent)
             for parent in ast.walk(function)
             for child in ast.iter_child_nodes(parent)
             if isinstance(child, ast.Name) and child.id == first.arg
-        ]
-        if uses and not any(uses):
-            raise ConfigError(
-                f"{path}: in {function.name}, the first parameter, {first.arg}, would receive the item. If the model "
-                f"should pass it, annotate it, as in {first.arg}: str. Otherwise write {function.name}(task, ...)"
-            )
+        }
+        if not uses or "item" in uses:
+            continue
+        message = (
+            f"{path}: in {function.name}, the first parameter, {first.arg}, would receive the item. If the model "
+            f"should pass it, annotate it, as in {first.arg}: str. Otherwise write {function.name}(task, ...)"
+        )
+        if "argument" in uses:
+            raise ConfigError(message)
+        get_logger("dataset").warning(message)
 
 
-def _treats_as_item(parent: ast.AST, name: ast.Name, own_functions: Collection[str]) -> bool:
+def _use_of(name: ast.Name, parent: ast.AST) -> Literal["item", "argument", "either"]:
+    """Tell from the expression around a name whether it holds the item, which is a dict, or a model's argument."""
     match parent:
         case ast.Subscript(value=value):
-            return value is name
+            return "item" if value is name else "argument"
         case ast.Attribute(attr=attribute):
-            return hasattr(dict, attribute)
-        case ast.Call(func=ast.Name(id=called)):
-            return called in own_functions or called in ("dict", "sorted", "list", "len", "repr")
-        case ast.Call(func=ast.Attribute(attr=called)):
-            return called in ("dumps", "deepcopy", "format_map")
+            return "item" if hasattr(dict, attribute) else "argument"
         case ast.Compare(ops=[ast.In() | ast.NotIn()], comparators=[container]):
-            return container is name
-    return not isinstance(parent, ast.Compare | ast.BinOp | ast.FormattedValue | ast.Call)
+            return "item" if container is name else "argument"
+        case ast.Compare(comparators=[ast.Constant(value=str() | int() | float())]):
+            return "argument"
+        case ast.BinOp(op=operator) if not isinstance(operator, ast.BitOr | ast.Mod):
+            return "argument"
+        case ast.Call(func=ast.Name(id="int" | "float" | "eval")):
+            return "argument"
+        case ast.Call(func=ast.Attribute(attr="get"), args=[key, *_]) if key is name:
+            return "argument"
+    return "either"
 
 
 def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any]) -> None:
