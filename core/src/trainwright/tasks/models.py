@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -88,7 +89,8 @@ def download_model(model: Model, *, weights: bool = True) -> Path:
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     def download(patterns: list[str]) -> Path:
-        with _explaining_hub_errors(model), contextlib.nullcontext() if weights else disable_progress_bars():
+        shows_progress = weights and sys.stderr.isatty()
+        with _explaining_hub_errors(model), contextlib.nullcontext() if shows_progress else disable_progress_bars():
             return Path(snapshot_download(model.name, revision=model.revision, allow_patterns=patterns))
 
     if not weights:
