@@ -173,6 +173,7 @@ async def test_the_native_dialect_is_refused_for_a_model_other_than_qwen3(lab, p
     episode = await run()
     assert episode.status == "infra_failed"
     assert "only on Qwen3" in episode.error
+    assert episode.result is None, "the job reached a provider"
     assert prime_rl.recorded("rl") == []
 
 

@@ -48,6 +48,9 @@ class InnerTrainer(Plugin):
         """Yield the key and an explanation of each option that conflicts with the other settings of one stage."""
         return schedule_problems(settings)
 
+    def check_recipe(self, recipe: Recipe) -> None:
+        """Raise InfrastructureFault if the trainer cannot train this model. It runs before any machine is rented."""
+
     def set_up(self) -> str:
         """Install and check whatever the trainer needs on this machine, and return a one-line summary."""
         return "needs no set-up"

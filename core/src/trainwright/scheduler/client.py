@@ -90,6 +90,8 @@ class JobClient:
         old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
         key = await old_jobs.find(request, then) or request.key
         bundle = self._bundle(then, request.recipe)
+        if not self.provider.simulated and self.home.queue.state(key) not in ("done", "running"):
+            await asyncio.to_thread(self.trainer.check_recipe, request.recipe)
         if self.trainer.resumes and self.home.queue.state(key) not in ("done", "running"):
             await self._reuse_first_stages(request.recipe, key)
         result = await self._wait(requester, key, bundle, then.baseline_key)

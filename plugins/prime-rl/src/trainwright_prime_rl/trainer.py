@@ -42,6 +42,25 @@ class PrimeRlTrainer(InnerTrainer):
         """Return only the name and version, because `start_seconds` cannot change a result."""
         return {"name": self.name, "version": self.version}
 
+    def check_recipe(self, recipe: Recipe) -> None:
+        """Raise InfrastructureFault if prime-rl would have to parse other calls than Qwen3's, or correct a template."""
+        from trainwright_prime_rl.checkpoints import read_json
+
+        if all(map(is_supervised, recipe.stages())):
+            return
+        model = recipe.model
+        if needs_qwen3_renderer(recipe):
+            architecture = read_json(download_model(model, weights=False) / "config.json").get("model_type")
+            if (architecture, model.call_format) != ("qwen3", "qwen_json"):
+                raise InfrastructureFault(
+                    f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {model.name}'
+                )
+        if fixes := set(model.fixes) - {"soft_cap"}:
+            raise InfrastructureFault(
+                f"prime-rl would sample {model.name} without the corrections that it is scored with "
+                f"({', '.join(sorted(fixes))}). Use the torch trainer, or only sft stages"
+            )
+
     def set_up(self) -> str:
         """Install prime-rl if it is missing, test it on the GPUs, and return a one-line description of it.
 
@@ -59,25 +78,11 @@ class PrimeRlTrainer(InnerTrainer):
         self._base_weights = download_model(model)
 
     async def train(self, training: Training, adapter: Path) -> None:
-        """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there.
-
-        Raises InfrastructureFault if prime-rl cannot parse the model's tool calls or correct its template.
-        """
-        from trainwright_prime_rl.checkpoints import check_target_modules, read_json
+        """Run prime-rl, and save the PEFT adapter in `adapter`. A job without LoRA saves the whole model there."""
+        from trainwright_prime_rl.checkpoints import check_target_modules
         from trainwright_prime_rl.stage_sequence import StageSequence
 
-        recipe = training.recipe
-        samples_calls = needs_qwen3_renderer(recipe) and not all(map(is_supervised, recipe.stages()))
-        if samples_calls and read_json(self._base_weights / "config.json").get("model_type") != "qwen3":
-            raise InfrastructureFault(
-                f'prime-rl trains the native dialect only on Qwen3. Set dialect = "compact" for {recipe.model.name}'
-            )
-        if (fixes := set(recipe.model.fixes) - {"soft_cap"}) and not all(map(is_supervised, recipe.stages())):
-            raise InfrastructureFault(
-                f"prime-rl would sample {recipe.model.name} without the corrections that it is scored with "
-                f"({', '.join(sorted(fixes))}). Use the torch trainer, or only sft stages"
-            )
-        check_target_modules(self._base_weights, recipe)
+        check_target_modules(self._base_weights, training.recipe)
         await StageSequence(self._installation, self._base_weights, training, self.config.start_seconds).run(adapter)
 
     def export(self, recipe: Recipe, folder: Path) -> None:
