@@ -274,6 +274,29 @@ def test_a_busy_guest_dies_with_its_parent(folder):
     assert wait_until(lambda: not alive(guest), 10)
 
 
+BACKGROUND_JOB = """
+import contextlib, os, time, psutil
+from trainwright.sandbox.host import Sandbox
+shell = os.getppid()
+with contextlib.closing(Sandbox({"environment.py": ""})):
+    (guest,) = psutil.Process().children()
+    while guest.status() != psutil.STATUS_STOPPED:
+        time.sleep(0.01)
+    os.kill(shell, 9)
+    while os.getppid() == shell:
+        time.sleep(0.01)
+    time.sleep(0.2)
+    print(guest.status())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only on Linux does the guest have its own process group")
+def test_a_background_job_and_its_paused_guest_outlive_their_shell():
+    shell = "import subprocess, sys; subprocess.run([sys.executable, '-c', sys.argv[1]], process_group=0)"
+    ran = subprocess.run([sys.executable, "-c", shell, BACKGROUND_JOB], start_new_session=True, capture_output=True)
+    assert ran.stdout == b"stopped\n", ran.stderr
+
+
 @pytest.mark.parametrize("column, header", [(0, "x86_64-linux-gnu/asm/unistd_64.h"), (1, "asm-generic/unistd.h")])
 def test_the_seccomp_filters_system_call_numbers_match_the_kernels_headers(column, header):
     path = Path("/usr/include", header)

@@ -92,6 +92,9 @@ class Sandbox:
                 cwd=root / "workspace",
                 env=environment,
                 bufsize=0,
+                # When a shell exits, the kernel hangs up each of its process groups that has a paused member. So the
+                # guest gets a group of its own on Linux, where it still ends with its parent.
+                process_group=0 if sys.platform == "linux" else None,
             )
         )
         stack.callback(self._process.kill)
