@@ -13,6 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import echo_model
 import trainwright as tw
 from lab import install, wait_until
 from toy_models import TOOL_TEMPLATE, make_toy
@@ -140,6 +141,18 @@ async def test_a_supervised_stage_lowers_its_loss_on_a_decaying_schedule(train):
     assert metrics[-1]["loss"] < metrics[0]["loss"] - 1
     assert [line["learning_rate"] for line in metrics] == pytest.approx([n / 1000 for n in range(10, 0, -1)])
     assert all(line["method"] == "sft" and line["reward"] == math.exp(-line["loss"]) for line in metrics)
+
+
+@pytest.mark.parametrize("path", ["fast", "general"])
+async def test_grpo_samples_among_the_labels_and_learns_with_the_same_probabilities(train, toy, monkeypatch, path):
+    echo_model.write_task("labels", toy, "context_tokens = 1024")
+    if path == "general":
+        monkeypatch.setattr(Learner, "_try_tree_attention", lambda *_: False)
+    job = f"[rubric]\ngraded = 1.0\nwell_formed = 0.1\n{GRPO}steps = 3\ntemperature = 2.0"
+    metrics = tw.read_json_lines((await train(job)).metrics)
+    assert [line["rubric"]["well_formed"] for line in metrics] == [1, 1, 1]
+    assert any(line["grad_norm"] > 0 for line in metrics)
+    assert max(line["logprob_gap"] for line in metrics) < 1e-3
 
 
 @pytest.mark.parametrize("interrupt_at", [3, 4, 6], ids=["during sft", "between the stages", "during grpo"])

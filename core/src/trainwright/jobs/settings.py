@@ -120,7 +120,7 @@ class JobSettings(Table):
     def applied_to(self, rules: Rules) -> Rules:
         """Return the evaluation's rules with the changes that this job makes for training.
 
-        Training never restricts a reply to the `choices`, so that the model learns to give one of them by itself.
+        The `choices` are left out, so that the rubric sees a reply as it was written, and not the nearest choice.
         """
         system = rules.system if self.system_prompt is None else self.system_prompt
         return replace(rules, system=system, max_turns=self.max_turns, choices=())

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import torch
 
 from trainwright import Turn
+from trainwright_torch.choices import TokenChoices
 from trainwright_torch.devices import release_freed_memory
 from trainwright_torch.learner import Learner
 from trainwright_torch.padded_batches import logits_at
@@ -34,6 +35,8 @@ class Sample:
     """The log-probability that each sampled token had when it was sampled."""
     reference_logprobs: list[float] = field(default_factory=list)
     """The log-probability of each sampled token under the reference model of a KL penalty."""
+    choices: TokenChoices | None = None
+    """The replies to which sampling was restricted, if the sample is one such reply."""
 
 
 _SampleLoss = Callable[[Sample, torch.Tensor], torch.Tensor]
@@ -87,28 +90,41 @@ def compute_logprobs(
         return _logprobs_from_padded_batch(learner, samples, temperature)
     tree = PrefixTree()
     predicting_nodes = []
-    target_tokens = []
     for sample in samples:
         path = tree.add(sample.tokens[:-1])  # The last token predicts nothing, so it needs no node.
-        for position in sample.sampled_positions:
-            predicting_nodes.append(path[position - 1])
-            target_tokens.append(sample.tokens[position])
+        predicting_nodes += [path[position - 1] for position in sample.sampled_positions]
 
     # Logits are large, so they are computed only for nodes that predict a sampled token, and only once per node.
     unique_nodes, row_of_target = torch.tensor(predicting_nodes).unique(return_inverse=True)
     frozen_outputs = sampler.take_frozen_outputs(tree) if sampler else None
     hidden_states = learner.hidden_states(tree, 0, len(tree), frozen_outputs=frozen_outputs)
     logits = learner.logits(hidden_states[unique_nodes]) / temperature
-    target_logprobs = torch.log_softmax(logits, dim=-1)[row_of_target, torch.tensor(target_tokens)]
-    return list(target_logprobs.split([len(sample.sampled_positions) for sample in samples]))
+    return _logprobs_of_sampled_tokens(samples, logits, row_of_target)
 
 
 def _logprobs_from_padded_batch(learner: Learner, samples: Sequence[Sample], temperature: float) -> list[torch.Tensor]:
     predicting_positions = [[position - 1 for position in sample.sampled_positions] for sample in samples]
     logits = logits_at(learner.network, [sample.tokens[:-1] for sample in samples], predicting_positions)
-    targets = [sample.tokens[position] for sample in samples for position in sample.sampled_positions]
-    logprobs = torch.log_softmax(logits / temperature, dim=-1)[range(len(targets)), targets]
-    return list(logprobs.split([len(positions) for positions in predicting_positions]))
+    return _logprobs_of_sampled_tokens(samples, logits / temperature, torch.arange(len(logits)))
+
+
+def _logprobs_of_sampled_tokens(
+    samples: Sequence[Sample], logits: torch.Tensor, rows: torch.Tensor
+) -> list[torch.Tensor]:
+    """Return each sample's log-probabilities. `rows` holds the row of `logits` that predicts each sampled token."""
+    replies = [[sample.tokens[position] for position in sample.sampled_positions] for sample in samples]
+    targets = torch.tensor([token for reply in replies for token in reply])
+    if any(sample.choices for sample in samples):
+        # As in sampling, a token competes only with the others that lead to a choice.
+        logits = logits[rows]
+        is_barred = torch.zeros_like(logits, dtype=torch.bool)
+        for sample, reply, barred in zip(samples, replies, is_barred.split(list(map(len, replies))), strict=True):
+            if sample.choices:
+                barred.fill_(True)
+                for length in range(len(reply)):
+                    barred[length, sample.choices.next_tokens(reply[:length])] = False
+        logits, rows = logits.masked_fill(is_barred, -torch.inf), torch.arange(len(rows))
+    return list(torch.log_softmax(logits, dim=-1)[rows, targets].split(list(map(len, replies))))
 
 
 @torch.no_grad()

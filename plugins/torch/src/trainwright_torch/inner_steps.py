@@ -30,6 +30,9 @@ class Steps:
         self._optimizer = optimizer
         self._training = training
         self._max_grad_norm: float = training.recipe.options["trainer.optim.max_norm"]
+        rules = training.recipe.rules
+        # A tiny model may never write a bare label by itself, and then no rollout would earn a reward to learn from.
+        self._choices = rules.choices if rules.plain else ()
         self.latest_tokens: Sequence[int] = ()
         """The tokens of one sample of the latest step."""
 
@@ -72,6 +75,9 @@ class Steps:
         samples = []
         for group in groups:
             samples += samples_from_group([(scored.rollout.turns, scored.reward) for scored in group])
+        if self._choices:
+            for sample in samples:
+                sample.choices = sampler.token_choices(self._choices)
         if kl_penalty and samples:
             with self._parameters_set_to(reference):
                 add_reference_logprobs(self._learner, samples, settings.temperature)
@@ -94,6 +100,7 @@ class Steps:
             max_tokens=settings.max_tokens,
             context_tokens=self._training.limits.context_tokens,
             seed=seed,
+            choices=self._choices,
         )
 
     @contextlib.contextmanager

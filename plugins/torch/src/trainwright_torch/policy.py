@@ -12,13 +12,22 @@ class SampledPolicy:
     """Plays one conversation, and keeps its tokens and log-probabilities in `transcript`.
 
     `max_tokens` limits one reply, and `context_tokens` limits the whole conversation. A temperature of 0 is greedy.
+    With `choices`, every reply is one of them.
     """
 
     def __init__(
-        self, sampler: Sampler, *, temperature: float, max_tokens: int, context_tokens: int, seed: int = 0
+        self,
+        sampler: Sampler,
+        *,
+        temperature: float,
+        max_tokens: int,
+        context_tokens: int,
+        seed: int = 0,
+        choices: Sequence[str] = (),
     ) -> None:
         self.transcript = sampler.learner.new_transcript()
         self._sampler = sampler
+        self._choices = choices
         self._rng = random.Random(seed)
         self._temperature = temperature
         self._max_tokens = max_tokens
@@ -26,6 +35,8 @@ class SampledPolicy:
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Sample the next reply. If the context is full, return an empty turn whose stop reason is "context"."""
+        if self._choices:
+            return await self.choose(messages, self._choices)
         return await self._reply(self.transcript.prompt(messages, tools), self._max_tokens, None)
 
     async def choose(self, messages: Sequence[Message], choices: Sequence[str]) -> Turn:
