@@ -122,8 +122,10 @@ def parse_reply(
 ) -> ParsedReply:
     """Parse a reply in whichever of the formats it uses. An answer that only mentions a call's tag stays whole."""
     parsed = _parse_after_thinking(reply, formats, tools, is_agents)
-    is_in_an_answer = not is_agents and all(map(is_unreadable, parsed.calls)) and without_thinking(parsed.text)
-    return ParsedReply(reply) if is_in_an_answer and _TAG_WITHOUT_A_CALL.match(reply, len(parsed.text)) else parsed
+    if is_agents or not parsed.calls or not all(map(is_unreadable, parsed.calls)):
+        return parsed
+    is_only_mentioned = _TAG_WITHOUT_A_CALL.match(reply, len(parsed.text)) and without_thinking(parsed.text)
+    return ParsedReply(reply) if is_only_mentioned else parsed
 
 
 def _parse_after_thinking(

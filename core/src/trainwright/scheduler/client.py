@@ -92,6 +92,7 @@ class JobClient:
         bundle = self._bundle(then, request.recipe)
         if not self.provider.simulated and self.home.queue.state(key) not in ("done", "running"):
             await asyncio.to_thread(self.trainer.check_recipe, request.recipe)
+        # The state is read again, because another process may have started the job during that check.
         if self.trainer.resumes and self.home.queue.state(key) not in ("done", "running"):
             await self._reuse_first_stages(request.recipe, key)
         result = await self._wait(requester, key, bundle, then.baseline_key)
