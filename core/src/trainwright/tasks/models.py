@@ -88,13 +88,16 @@ def download_model(model: Model, *, weights: bool = True) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    # Only a request for one file tells a gated model from a missing one. It also names the commit that
+    # `current_revision` reports, which the listing of a mirror may disagree with.
+    revision = model.revision if weights and model.revision else _download_config(model).parent.name
+
     def download(patterns: list[str]) -> Path:
         shows_progress = weights and sys.stderr.isatty()
         with _explaining_hub_errors(model), contextlib.nullcontext() if shows_progress else disable_progress_bars():
-            return Path(snapshot_download(model.name, revision=model.revision, allow_patterns=patterns))
+            return Path(snapshot_download(model.name, revision=revision, allow_patterns=patterns))
 
     if not weights:
-        _download_config(model)  # Only a request for one file tells a gated model from a missing one.
         return download(_SMALL_FILES)
     folder = download([*_SMALL_FILES, "*.safetensors"])
     return folder if any(folder.glob("*.safetensors")) else download(_OLDER_WEIGHTS)
