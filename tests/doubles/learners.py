@@ -7,12 +7,13 @@ import torch
 
 import trainwright as tw
 from trainwright_torch.config import Runtime
-from trainwright_torch.grpo import grpo_step, samples_from_group
+from trainwright_torch.grpo import grpo_step
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_group
 
-CPU = Runtime(device="cpu")
+CPU = Runtime(device="cpu", dtype="float32")
 TEMPERATURE = 0.8
 
 

@@ -21,9 +21,11 @@ from learners import (
 from stand_ins import SUBMIT, Script
 from toy_models import make_toy
 from trainwright_improve import export_model, predict
-from trainwright_torch.grpo import compute_logprobs, samples_from_turns
+from trainwright_torch.completion import CompletionRequest
+from trainwright_torch.logprobs import compute_logprobs
 from trainwright_torch.policy import SampledPolicy
-from trainwright_torch.sampler import CompletionRequest, Sampler
+from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_turns
 
 WINDOW = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8}
 LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}

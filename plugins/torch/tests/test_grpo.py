@@ -1,6 +1,9 @@
 """Tests of the GRPO update. Its log-probabilities and gradients are compared with ordinary transformers."""
 
 import copy
+import math
+import random
+import statistics
 
 import peft
 import pytest
@@ -18,12 +21,16 @@ from learners import (
     relative_gradient_error,
     sample_conversations,
 )
-from toy_models import SMOL, make_toy
+from toy_models import SMOL, make_length_aware_toy, make_toy
+from trainwright_torch.completion import CompletionRequest, DivergenceError
 from trainwright_torch.config import Runtime
 from trainwright_torch.fused_linear import FusedLinear
-from trainwright_torch.grpo import compute_logprobs, grpo_step, samples_from_group, samples_from_turns
+from trainwright_torch.grpo import grpo_step
 from trainwright_torch.learner import Learner
-from trainwright_torch.sampler import DivergenceError
+from trainwright_torch.logprobs import compute_logprobs
+from trainwright_torch.memory import PassSizes
+from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_group, samples_from_turns
 
 
 @pytest.fixture(params=["llama", "qwen3", "qwen2", "mistral", "SmolLM2"])
@@ -96,29 +103,73 @@ async def test_the_bfloat16_gradient_is_close_to_the_float32_reference(tmp_path,
     assert await relative_gradient_error(learner) < 0.1
 
 
-# The toy has 8 fused linear layers. A limit of 70 nodes rules out reuse, and splits training into two or more passes.
-@pytest.mark.parametrize(
-    "max_nodes, reuse_sampling, min_recomputed", [(1024, True, 0), (1024, False, 8), (70, True, 16)]
-)
-async def test_training_recomputes_frozen_outputs_only_if_sampling_did_not_save_them(
-    toy, monkeypatch, max_nodes, reuse_sampling, min_recomputed
+@pytest.mark.parametrize("saved_tokens, recomputed", [(1024, "none"), (60, "some"), (0, "all")])
+@pytest.mark.parametrize("pass_tokens", [1024, 70])
+async def test_training_recomputes_only_the_frozen_products_that_sampling_did_not_save(
+    toy, monkeypatch, saved_tokens, recomputed, pass_tokens
 ):
     learner = make_learner(toy)
-    learner.max_training_nodes = max_nodes
-    recomputed = []
-    original_call = FusedLinear.__call__
+    learner.sizes = PassSizes(pass_tokens, pass_tokens, cached_tokens=4096, saved_tokens=saved_tokens, logit_rows=7)
+    rows = {"multiply": 0, "input_gradient": 0}
+    last_linear = learner.fused_decoder._linears[-1]
 
-    def recording_call(linear, inputs, saved_output=None):
-        is_training = torch.is_grad_enabled()
-        if is_training and saved_output is None and linear is not learner.fused_decoder.lm_head:
-            recomputed.append(linear)
-        return original_call(linear, inputs, saved_output)
+    def count(name, original):
+        def counting(linear, inputs):
+            if linear is last_linear and is_training:
+                rows[name] += len(inputs)
+            return original(linear, inputs)
 
-    monkeypatch.setattr(FusedLinear, "__call__", recording_call)
-    await assert_gradients_match(learner, reuse_sampling=reuse_sampling)
-    assert len(recomputed) >= min_recomputed
-    if min_recomputed == 0:
-        assert not recomputed
+        monkeypatch.setattr(FusedLinear, name, counting)
+
+    is_training, multiply_for = False, Sampler.multiply_for
+
+    def start_counting(sampler, tree):
+        nonlocal is_training
+        is_training = True
+        return multiply_for(sampler, tree)
+
+    monkeypatch.setattr(Sampler, "multiply_for", start_counting)
+    for name in rows:
+        count(name, getattr(FusedLinear, name))
+    await assert_gradients_match(learner, reuse_sampling=True)
+    assert {0: "none", rows["input_gradient"]: "all"}.get(rows["multiply"], "some") == recomputed
+
+
+@pytest.mark.parametrize(
+    "ratio, advantage, is_clipped",
+    [(1.5, 1, True), (1.5, -1, False), (0.5, 1, False), (0.5, -1, True), (1.1, 1, False), (0.9, -1, False)],
+)
+async def test_the_importance_ratio_scales_the_gradient_unless_it_has_already_moved_too_far(
+    toy, ratio, advantage, is_clipped
+):
+    learner = make_learner(toy)
+    (turns,) = await sample_conversations(learner, count=1)
+    (sample,) = samples_from_turns(turns, advantage)
+    on_policy = take_adamw_step(learner, [sample], learning_rate=0)
+    sample.logprobs = [logprob - math.log(ratio) for logprob in sample.logprobs]
+    off_policy = take_adamw_step(learner, [sample], learning_rate=0)
+    assert off_policy["grad_norm"] == pytest.approx(0 if is_clipped else ratio * on_policy["grad_norm"], rel=1e-3)
+    assert off_policy["loss"] == pytest.approx(-advantage * (1 + 0.2 * advantage if is_clipped else ratio), rel=1e-3)
+
+
+def test_sampling_and_training_in_bfloat16_learn_as_much_as_in_float32(tmp_path):
+    toy = make_length_aware_toy(tmp_path / "toy")
+
+    def gain(dtype, seed):
+        learner = Learner(tw.Model(name=toy, dialect="compact"), Runtime(device="cpu", dtype=dtype))
+        learner.add_adapter(rank=8, alpha=32, seed=seed)
+        optimizer, rng, lengths = torch.optim.AdamW(learner.trainable_parameters(), lr=0.01), random.Random(seed), []
+        for _ in range(20):
+            requests = [CompletionRequest([5, 6], 3, 1.0, frozenset(), random.Random(rng.random())) for _ in range(32)]
+            Sampler(learner).sample(requests)
+            turns = [tw.Turn(prompt_ids=(5, 6), sampled_ids=tuple(r.tokens), logprobs=r.logprobs) for r in requests]
+            group = [([turn], -len(learner.tokenizer.decode(turn.sampled_ids))) for turn in turns]
+            grpo_step(learner, optimizer, samples_from_group(group), 1.0, max_grad_norm=1.0)
+            lengths.append(-statistics.fmean(reward for _, reward in group))
+        return 1 - statistics.fmean(lengths[-5:]) / statistics.fmean(lengths[:2])
+
+    full, half = (statistics.fmean(gain(dtype, seed) for seed in range(3)) for dtype in ("float32", "bfloat16"))
+    assert full > 0.15 and half > 0.8 * full
 
 
 async def test_an_adapter_that_cannot_be_fused_runs_through_peft_until_it_is_dropped(toy, folder):

@@ -11,15 +11,16 @@ import trainwright as tw
 from learners import CPU, make_learner, sample_conversations
 from toy_models import TOOL_TEMPLATE, make_toy
 from trainwright_torch import TorchEvaluator
-from trainwright_torch.grpo import samples_from_turns
+from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.policy import SampledPolicy
-from trainwright_torch.sampler import CompletionRequest, Sampler
+from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_turns
 
 
 async def test_replies_do_not_depend_on_the_batch_or_on_the_cache(toy):
     learner = make_learner(toy)
     (alone,) = await sample_conversations(learner, count=1)
-    learner.max_training_nodes = 8  # This low limit makes the sampler evict nodes from its cache.
+    learner.sizes.cached_tokens = 100  # This low limit makes requests wait, and makes the sampler evict nodes.
     sampler = Sampler(learner)
     await sample_conversations(learner, count=6, temperature=1.5, sampler=sampler)
     batched, *_ = await sample_conversations(learner, count=6, sampler=sampler)

@@ -27,12 +27,12 @@ from trainwright.tasks.family import evaluation_rules
 from trainwright_torch import inner_loop
 from trainwright_torch.collapse import describe_collapse
 from trainwright_torch.config import Runtime
-from trainwright_torch.grpo import samples_from_turns
 from trainwright_torch.inner_steps import Steps
 from trainwright_torch.inner_trainer import TorchTrainer
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_turns
 
 SFT = "[[stage]]\nmethod = 'sft'\nbatch_size = 2\nlearning_rate = 0.01\n"
 GRPO = "[[stage]]\nmethod = 'grpo'\nbatch_size = 4\ngroup_size = 4\nmax_tokens = 3\nlearning_rate = 0.01\n"

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -19,6 +20,8 @@ from trainwright.rollout.loop import EARLIER_MESSAGES, Rollout, Rules, roll_out
 from trainwright.rollout.messages import Policy
 from trainwright.tasks.family import Family, Item, tool_caller
 from trainwright.tasks.task import Limits, Model
+
+_ITEMS_A_REPORT = 32
 
 
 @dataclass(frozen=True)
@@ -87,15 +90,19 @@ async def attempt_items(
     family: Family, items: Sequence[Item], rules: Rules, serving: Serving, on_progress: Callable[[int], None]
 ) -> list[Attempt]:
     """Let a model attempt every item, and return the attempts in order. `on_progress` is given the number done."""
+    counter = itertools.count(1)
 
     async def attempt(original: Item) -> Attempt:
         item = copy.deepcopy(original)
         call_tool, earlier = tool_caller(family, item), item.get(EARLIER_MESSAGES, ())
-        return Attempt(item, await roll_out(serving.policy(), item["prompt"], call_tool, rules, earlier))
+        rollout = await roll_out(serving.policy(), item["prompt"], call_tool, rules, earlier)
+        done = next(counter)
+        if done % _ITEMS_A_REPORT == 0 or done == len(items):
+            on_progress(done)
+        return Attempt(item, rollout)
 
     # Fixed batches give every item the same neighbours on every run, and therefore the same rounding.
     attempts: list[Attempt] = []
     for start in range(0, len(items), serving.concurrency):
         attempts += await asyncio.gather(*map(attempt, items[start : start + serving.concurrency]))
-        on_progress(len(attempts))
     return attempts

@@ -8,11 +8,14 @@ from collections.abc import Callable
 
 from trainwright import Evaluator, InnerTrainer, OuterTrainer, hookimpl
 from trainwright_torch.config import OuterConfig, Runtime
+from trainwright_torch.cpu import shorten_spin_waits
 from trainwright_torch.evaluator import TorchEvaluator
 from trainwright_torch.inner_trainer import TorchTrainer
 from trainwright_torch.outer_trainer import LocalOuterTrainer
 
 __all__ = ["LocalOuterTrainer", "OuterConfig", "Runtime", "TorchEvaluator", "TorchTrainer"]
+
+shorten_spin_waits()
 
 
 @hookimpl

@@ -1,92 +1,194 @@
 """Attention over a prefix tree, in which each node attends only to itself and its ancestors.
 
+`PassAttention` serves training and prompts, and `DecodeAttention` serves sampling. Both run PyTorch's fused attention
+on the blocks that `blocks.py` describes, on every device.
+
 Importing this module registers the implementation with transformers, under the name `TREE_ATTENTION`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch.nn import functional
 from transformers import AttentionInterface
 
+from trainwright_torch.blocks import arrange_in_blocks
 from trainwright_torch.kv_cache import KVCache
+from trainwright_torch.prefix_tree import PrefixTree
 
 TREE_ATTENTION = "trainwright_tree"
 
-_GATHER_BELOW_FRACTION = 0.7
-"""If a batch attends to less than this fraction of the tree, copying out just those keys and values pays off."""
+# A pass copies its keys out of the cache in every layer. Decoding copies them once, and then only reads them.
+_PASS_READ_COST = 32
+_DECODE_READ_COST = 8
 
-FrozenOutputLookup = Callable[[int], torch.Tensor]
-"""Takes the index of a frozen linear layer, and returns the output that sampling saved for a batch's nodes."""
+Attention = Callable[[int, torch.Tensor, torch.Tensor, float], torch.Tensor]
+"""Takes a layer's index, its queries, its keys and values, and the softmax scale, and returns the attended values.
 
-
-@dataclass(frozen=True)
-class TreeBatch:
-    """Describes the consecutive tree nodes that one forward pass computes."""
-
-    start: int
-    """The first node. It must be 0 if there is no cache, because earlier nodes are read from the cache."""
-    mask: torch.Tensor
-    """The additive attention mask (0 or -inf), with a row per node of the batch and a column per key."""
-    key_nodes: torch.Tensor | None
-    """The nodes that the mask's columns stand for. None means every node up to the end of the batch."""
-    cache: KVCache | None
-    frozen_outputs: FrozenOutputLookup | None = None
-    """Set in a training pass that can reuse what sampling computed."""
+The queries and the result have the shape (nodes, query heads, head_dim). The keys and values come as one tensor of the
+shape (nodes, 2 * key-value heads, head_dim), with the keys first.
+"""
 
 
-def additive_mask(
-    visible: torch.Tensor, dtype: torch.dtype, device: torch.device
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Convert the result of `PrefixTree.ancestor_mask` into the `mask` and `key_nodes` of a `TreeBatch`."""
-    attended = visible.any(0)
-    key_nodes = None
-    if attended.sum() < _GATHER_BELOW_FRACTION * len(attended):
-        key_nodes = attended.nonzero()[:, 0]
-        visible = visible[:, key_nodes]
-        key_nodes = key_nodes.to(device)
-    blocked = ~visible.to(device)
-    mask = torch.zeros(blocked.shape, dtype=dtype, device=device).masked_fill_(blocked, -torch.inf)
-    return mask, key_nodes
+class PassAttention:
+    """Attention for a range of consecutive nodes. Without a cache to read earlier nodes from, it must start at 0."""
+
+    def __init__(self, tree: PrefixTree, nodes: range, cache: KVCache | None, device: torch.device) -> None:
+        blocks = arrange_in_blocks(tree, nodes, _PASS_READ_COST)
+        self._nodes = torch.arange(nodes.start, nodes.stop, device=device)
+        self._key_nodes = torch.from_numpy(blocks.key_nodes).to(device)
+        self._mask = _Mask(torch.from_numpy(blocks.visible).to(device))
+        self._cache = cache
+
+    def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
+        mask = self._mask.for_heads(query, keys_and_values)
+        if self._cache is not None:
+            keys_and_values = self._cache.write(layer, self._nodes, keys_and_values)
+        padding = self._mask.query_count - len(query)
+        padded = functional.pad(query, (0, 0, 0, 0, 0, padding)) if padding else query
+        attend: Callable[..., torch.Tensor] = _gather_and_attend
+        if query.is_cpu and (query.requires_grad or keys_and_values.requires_grad):
+            attend = _AttentionWithCpuBackward.apply
+        return attend(padded, keys_and_values, self._key_nodes, mask, scale)[: len(query)]
 
 
-def tree_attention(
-    layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, batch: TreeBatch, scale: float | None
-) -> torch.Tensor:
-    """Compute one layer's attention for a batch, and add the batch's keys and values to its cache, if it has one.
+class DecodeAttention:
+    """Attention for sequences that each grow by one token per step, for at most `max_steps` steps.
 
-    `query` and the result have the shape (nodes, query heads, head_dim). `key` and `value` have the shape
-    (nodes, key-value heads, head_dim).
+    Each sequence is a row, and `last_nodes` are their latest nodes in the cache. The blocks' keys are copied out of the
+    cache once. Each step then appends a key for every row to the row's block.
     """
-    node_count, query_heads, head_dim = query.shape
-    keys_and_values = torch.stack([key.transpose(0, 1), value.transpose(0, 1)])
-    if batch.cache is not None:
-        keys_and_values = batch.cache.write_keys_and_values(layer, batch.start, keys_and_values)
-    if batch.key_nodes is not None:
-        keys_and_values = keys_and_values.index_select(-2, batch.key_nodes)
 
-    # In grouped-query attention, several query heads share one key-value head. Laying the tensors out as
-    # (key-value heads, group, nodes, head_dim) lets `expand` share the keys and values without a copy per query head.
-    group_size = query_heads // key.shape[1]
-    key, value = keys_and_values[:, :, None].expand(-1, -1, group_size, -1, -1)
-    query = query.view(node_count, -1, group_size, head_dim).permute(1, 2, 0, 3)
-    output = functional.scaled_dot_product_attention(query, key, value, attn_mask=batch.mask, scale=scale)
-    return output.permute(2, 0, 1, 3).reshape(node_count, query_heads, -1)
+    def __init__(
+        self, tree: PrefixTree, last_nodes: Sequence[int], max_steps: int, cache: KVCache, device: torch.device
+    ) -> None:
+        blocks = arrange_in_blocks(tree, last_nodes, _DECODE_READ_COST, new_keys=max_steps // 2)
+        block_count, self._block_size, self._key_count = blocks.visible.shape
+        own_keys = torch.eye(self._block_size, dtype=torch.bool).repeat(block_count, 1, max_steps)
+        self._mask = _Mask(torch.cat([torch.from_numpy(blocks.visible), own_keys], -1).to(device))
+        # Padding, and the places of future keys, are copies of node 0. The steps overwrite the latter.
+        self._key_nodes = functional.pad(torch.from_numpy(blocks.key_nodes), (0, own_keys.shape[-1])).to(device)
+        self._cache = cache
+        self._keys_and_values: Sequence[torch.Tensor] = ()
+
+    def begin_step(self, node_of_row: dict[int, int]) -> list[int]:
+        """Take the new node of each unfinished row, and return the distinct nodes, which the step must compute."""
+        row_of_node = {node: row for row, node in node_of_row.items()}
+        nodes = list(row_of_node)
+        input_of_node = {node: index for index, node in enumerate(nodes)}
+        # A finished row borrows the first input. Nothing reads its result, and no other row sees its keys.
+        inputs = [input_of_node[node_of_row[row]] if row in node_of_row else 0 for row in range(self._mask.query_count)]
+        self._nodes, self._row_of_input, self._input_of_row = (
+            torch.tensor(indices, device=self._key_nodes.device)
+            for indices in (nodes, list(row_of_node.values()), inputs)
+        )
+        self._key_count += self._block_size
+        return nodes
+
+    def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
+        self._cache.write(layer, self._nodes, keys_and_values)
+        self._keys_and_values = self._keys_and_values or self._cache.gather(self._key_nodes)
+        in_use = self._keys_and_values[layer][:, : self._key_count]
+        new = keys_and_values.index_select(0, self._input_of_row)
+        in_use[:, -self._block_size :] = new.unflatten(0, (-1, self._block_size))
+        mask = self._mask.for_heads(query, keys_and_values)[..., : self._key_count]
+        output = _attend(query.index_select(0, self._input_of_row), in_use, mask, scale)
+        return output.index_select(0, self._row_of_input)
+
+
+class _Mask:
+    """Converts `Blocks.visible` to the additive mask that the kernel takes, once for all layers."""
+
+    def __init__(self, visible: torch.Tensor) -> None:
+        self.query_count = visible.shape[0] * visible.shape[1]
+        """The number of queries in all blocks, padding included."""
+        self._visible = visible
+        self._by_group_size: dict[int, torch.Tensor] = {}
+
+    def for_heads(self, query: torch.Tensor, keys_and_values: torch.Tensor) -> torch.Tensor:
+        group_size = 2 * query.shape[1] // keys_and_values.shape[1]
+        if group_size not in self._by_group_size:
+            additive = query.new_zeros(self._visible.shape).masked_fill_(~self._visible, -torch.inf)
+            self._by_group_size[group_size] = additive.repeat_interleave(group_size, 1)[:, None]
+        return self._by_group_size[group_size]
+
+
+def _gather(keys_and_values: torch.Tensor, key_nodes: torch.Tensor) -> torch.Tensor:
+    return keys_and_values.index_select(0, key_nodes.flatten()).unflatten(0, key_nodes.shape)
+
+
+def _gather_and_attend(
+    query: torch.Tensor, keys_and_values: torch.Tensor, key_nodes: torch.Tensor, mask: torch.Tensor, scale: float
+) -> torch.Tensor:
+    return _attend(query, _gather(keys_and_values, key_nodes), mask, scale)
+
+
+def _attend(query: torch.Tensor, keys_and_values: torch.Tensor, mask: torch.Tensor, scale: float) -> torch.Tensor:
+    """Attend to keys and values of the shape (blocks, keys, 2 * key-value heads, head_dim)."""
+    key, value = keys_and_values.transpose(1, 2).chunk(2, 1)
+    output = functional.scaled_dot_product_attention(_to_blocks(query, key), key, value, mask, scale=scale)
+    return _from_blocks(output, query)
+
+
+def _to_blocks(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+    """Reshape to (blocks, key-value heads, rows, head_dim).
+
+    In grouped-query attention, several query heads share a key-value head. Each such head becomes a row of its own, so
+    that the kernel reads the keys once for all of them.
+    """
+    block_count, key_value_heads, _, head_dim = key.shape
+    grouped = query.reshape(block_count, len(query) // block_count, key_value_heads, -1, head_dim)
+    return grouped.transpose(1, 2).flatten(2, 3)
+
+
+def _from_blocks(blocks: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    return blocks.unflatten(2, (len(query) // len(blocks), -1)).transpose(1, 2).reshape(query.shape)
+
+
+class _AttentionWithCpuBackward(torch.autograd.Function):
+    """`_gather_and_attend`, with a backward pass of plain matrix products.
+
+    On a CPU in bfloat16, these take half as long as the fused kernel's own backward pass. They also gather the keys
+    again, so the copies need not be kept.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> torch.Tensor:
+        *tensors, ctx.scale = arguments
+        ctx.save_for_backward(*tensors)
+        return _gather_and_attend(*arguments)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        query, keys_and_values, key_nodes, mask = ctx.saved_tensors
+        gathered = _gather(keys_and_values, key_nodes)
+        key, value = (half.contiguous() for half in gathered.transpose(1, 2).chunk(2, 1))
+        scaled_query, output_gradient = _to_blocks(query * ctx.scale, key), _to_blocks(gradients[0], key)
+
+        weights = (scaled_query @ key.mT).add_(mask).softmax(-1)
+        score_gradient = torch.ops.aten._softmax_backward_data(output_gradient @ value.mT, weights, -1, weights.dtype)
+        query_gradient = _from_blocks((score_gradient @ key).mul_(ctx.scale), query)
+        per_block = torch.cat([score_gradient.mT @ scaled_query, weights.mT @ output_gradient], 1)
+
+        # A node that is a key of several blocks gets the sum of their gradients.
+        per_key = per_block.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format).flatten(0, 1)
+        total = per_key.new_zeros(keys_and_values.shape).index_add_(0, key_nodes.flatten(), per_key)
+        return query_gradient, total.to(keys_and_values.dtype), None, None, None
 
 
 def _transformers_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: object, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """Adapt `tree_attention` to transformers' attention interface, for models that the fused decoder cannot run."""
-    batch: TreeBatch = options["tree_batch"]
+    """Adapt an `Attention` to transformers' attention interface, for models that the fused decoder cannot run."""
+    attention: Attention = options["tree_attention"]
     if any(options.get(name) is not None for name in ("sliding_window", "softcap", "s_aux")):
         raise NotImplementedError("tree attention has no windows, soft caps or attention sinks")
     # Transformers passes tensors of shape (1, heads, nodes, head_dim).
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
-    output = tree_attention(module.layer_idx, query, key, value, batch, options.get("scaling"))
-    return output[None], None
+    scale = options.get("scaling") or 1 / math.sqrt(query.shape[-1])
+    return attention(module.layer_idx, query, torch.cat([key, value], 1), scale)[None], None
 
 
 AttentionInterface.register(TREE_ATTENTION, _transformers_attention)

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import torch
+
 
 class TokenChoices:
     """The token sequences that a completion may be. Each ends with a stop token, so none is a prefix of another."""
@@ -15,6 +17,9 @@ class TokenChoices:
             for length, token in enumerate(sequence):
                 self._next_tokens[tuple(sequence[:length])].add(token)
 
-    def next_tokens(self, prefix: Sequence[int]) -> list[int]:
-        """Return the tokens that may follow the start of a choice."""
-        return sorted(self._next_tokens[tuple(prefix)])
+    def restrict(self, logits: torch.Tensor, prefix: Sequence[int]) -> None:
+        """Set the logit of every token that cannot follow this start of a choice to minus infinity, in place."""
+        allowed = sorted(self._next_tokens[tuple(prefix)])
+        kept = logits[allowed]
+        logits.fill_(-torch.inf)
+        logits[allowed] = kept

@@ -13,9 +13,10 @@ class Runtime(Table):
     device: Literal["auto", "cuda", "mps", "cpu"] = "auto"
     """The torch device. `auto` takes the first that is available of CUDA, MPS and the CPU."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The type of the base weights. `auto` is bfloat16 on a CUDA GPU that supports it natively, else float32.
+    """The type of the base weights.
 
-    With `auto`, `sft` stages on a CPU that has bfloat16 instructions also use mixed precision.
+    `auto` is bfloat16 on a CUDA GPU that supports it natively, and on a CPU that has bfloat16 instructions if the model
+    was saved in that type. Otherwise it is float32.
     """
 
 

@@ -1,15 +1,17 @@
 """Chooses, checks and describes the device that a model runs on."""
 
-import ctypes
 import os
 import platform
 import shutil
+from typing import Any
 
 import torch
 
 from trainwright import InfrastructureFault
 
 _CHECK_MATRIX_SIZE = 64
+_NARROWEST_FOR_BFLOAT16 = 256
+"""A narrower model has too little arithmetic to gain from bfloat16 on a CPU."""
 
 
 def pick_device(requested: str) -> torch.device:
@@ -25,19 +27,25 @@ def pick_device(requested: str) -> torch.device:
     return torch.device(requested)
 
 
-def pick_dtype(requested: str, device: torch.device) -> torch.dtype:
-    """Return the type of the base weights for the `dtype` setting."""
+def pick_dtype(requested: str, device: torch.device, config: Any) -> torch.dtype:
+    """Return the type of the base weights for the `dtype` setting. `config` is the model's transformers config."""
     if requested != "auto":
         dtype: torch.dtype = getattr(torch, requested)
         return dtype
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
+    if device.type == "cpu" and cpu_has_bfloat16():
+        # Rounding weights that were saved in another type would change the model, and could undo a merged adapter.
+        is_wide = getattr(config.get_text_config(), "hidden_size", 0) >= _NARROWEST_FOR_BFLOAT16
+        if is_wide and config.dtype == torch.bfloat16:
+            return torch.bfloat16
     return torch.float32
 
 
 def cpu_has_bfloat16() -> bool:
-    """Return whether this CPU has instructions for bfloat16. Without them, it is slower than float32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    """Return whether torch uses this CPU's instructions for bfloat16. Without them, it is slower than float32."""
+    has_instructions = torch.cpu.get_capabilities().get("avx512_bf16")
+    return bool(has_instructions) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def check_device(requested: str) -> str:
@@ -66,15 +74,3 @@ def processor_name(device: torch.device) -> str:
     if device.type == "mps":
         return "Apple GPU"
     return f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
-
-
-def release_freed_memory(device: torch.device) -> None:
-    """Return freed CPU memory to the operating system. This does nothing on other devices, or without glibc.
-
-    glibc keeps freed blocks, but a pass over a different number of nodes cannot always reuse them.
-    """
-    if device.type != "cpu":
-        return
-    malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    if malloc_trim is not None:
-        malloc_trim(0)

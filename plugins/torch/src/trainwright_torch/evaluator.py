@@ -9,6 +9,9 @@ from trainwright import CallFormat, Evaluator, Limits, Model, Policy, Serving
 from trainwright_torch.config import Runtime
 from trainwright_torch.preflight import check_installation
 
+_CONCURRENCY = 512
+"""The number of items in progress. The sampler takes as many of them into its batch as fit in memory."""
+
 
 class TorchEvaluator(Evaluator):
     """Serves a model for evaluation with greedy decoding, in the runner's own process."""
@@ -48,7 +51,7 @@ class TorchEvaluator(Evaluator):
                     sampler, temperature=0, max_tokens=limits.max_tokens, context_tokens=limits.context_tokens
                 )
 
-            yield Serving(greedy_policy, concurrency=learner.eval_concurrency, hardware=learner.describe_hardware())
+            yield Serving(greedy_policy, concurrency=_CONCURRENCY, hardware=learner.describe_hardware())
 
     def merge(self, model: Model, adapter: Path, folder: Path) -> None:
         """Merge the adapter into the base model, and save the float32 result and its tokenizer in `folder`."""

@@ -10,10 +10,11 @@ from typing import Any
 
 import peft
 import torch
-from torch.nn import functional
 
-from trainwright_torch.attention import TreeBatch, tree_attention
+from trainwright_torch.attention import Attention
 from trainwright_torch.fused_linear import FusedLinear, FusedLora, fuse_lora
+from trainwright_torch.fused_ops import lora_linear, rms_norm, swiglu
+from trainwright_torch.saved_products import Multiply
 
 _SUPPORTED_MODEL_TYPES = ("llama", "qwen2", "qwen3")
 
@@ -68,76 +69,66 @@ class FusedDecoder:
         adapter_tensors = peft.get_peft_model_state_dict(adapter, save_embedding_layers=False)
         return len(adapter_tensors) == 2 * len(layers)
 
-    def hidden_states(self, tokens: torch.Tensor, positions: torch.Tensor, batch: TreeBatch) -> torch.Tensor:
-        """Return the final, normalized hidden states of the batch's nodes, with the shape (nodes, hidden size)."""
-        hidden: torch.Tensor = self._base_model.embed_tokens(tokens)
-        cos, signed_sin = self._rotary_tables(hidden, positions)
-        loras = self._loras_for(batch)
+    def fuse_loras(self, dtype: torch.dtype) -> list[FusedLora]:
+        """Return the adapter's matrices for `hidden_states`. They can be reused until the adapter changes."""
+        return [fuse_lora(group, dtype) for group in self._lora_groups]
+
+    def hidden_states(
+        self,
+        tokens: torch.Tensor,
+        positions: torch.Tensor,
+        attention: Attention,
+        loras: Sequence[FusedLora],
+        multiply: Multiply,
+    ) -> torch.Tensor:
+        """Return the final, normalized hidden states of the tokens, with the shape (tokens, hidden size)."""
 
         def linear(index: int, inputs: torch.Tensor) -> torch.Tensor:
-            saved_output = batch.frozen_outputs(index) if batch.frozen_outputs else None
-            output = self._linears[index](inputs, saved_output)
-            if batch.cache is not None:
-                batch.cache.write_frozen_output(index, batch.start, output)
-            if not loras:
-                return output
-            return torch.addmm(output, inputs @ loras[index].down, loras[index].up)
+            return lora_linear(inputs, self._linears[index], loras[index] if loras else None, multiply)
 
+        embeddings = self._base_model.embed_tokens(tokens)
+        cos, signed_sin = self._rotary_tables(embeddings, positions)
+        hidden = embeddings.float()  # In bfloat16, this running sum would round the layers' small contributions away.
         for layer_index, layer in enumerate(self._base_model.layers):
             offset = layer_index * len(_LINEAR_GROUPS)
             qkv = linear(offset + _QKV, self._rms_norm(hidden, layer.input_layernorm))
-            attended = self._attention(layer_index, layer.self_attn, qkv, cos, signed_sin, batch)
-            hidden = hidden + linear(offset + _ATTENTION_OUTPUT, attended)
+            query, keys_and_values = self._rotate(layer.self_attn, qkv, cos, signed_sin)
+            attended = attention(layer_index, query, keys_and_values, layer.self_attn.scaling)
+            hidden = hidden + linear(offset + _ATTENTION_OUTPUT, attended.flatten(1))
 
             gate_and_up = linear(offset + _GATE_AND_UP, self._rms_norm(hidden, layer.post_attention_layernorm))
-            gate, up = gate_and_up.chunk(2, -1)
-            hidden = hidden + linear(offset + _DOWN, functional.silu(gate) * up)
+            hidden = hidden + linear(offset + _DOWN, swiglu(gate_and_up))
         return self._rms_norm(hidden, self._base_model.norm)
 
     def _rotary_tables(self, hidden: torch.Tensor, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return RoPE's cosines and signed sines, each with the shape (nodes, 1, head_dim).
+        """Return RoPE's cosines and signed sines, each with the shape (tokens, all heads, head_dim).
 
         RoPE is `x * cos + rotate_half(x) * sin`, where `rotate_half` swaps the halves of x and negates the new first
-        half. Moving that sign into the sines, once per pass, leaves each layer with only a `roll`.
+        half. Moving that sign into the sines leaves each layer with only a `roll`. The value heads get an angle of
+        zero, so that a layer can rotate all its heads at once.
         """
-        cos, sin = (table[0, :, None] for table in self._base_model.rotary_emb(hidden, positions[None]))
-        half = sin.shape[-1] // 2
-        return cos, torch.cat([-sin[..., :half], sin[..., half:]], -1)
+        heads = self._query_heads + 2 * self._key_value_heads
+        cos, sin = (
+            table[0, :, None].repeat(1, heads, 1) for table in self._base_model.rotary_emb(hidden, positions[None])
+        )
+        sin[..., : sin.shape[-1] // 2] *= -1
+        cos[:, -self._key_value_heads :] = 1
+        sin[:, -self._key_value_heads :] = 0
+        return cos, sin
 
-    def _attention(
-        self,
-        layer_index: int,
-        module: Any,
-        qkv: torch.Tensor,
-        cos: torch.Tensor,
-        signed_sin: torch.Tensor,
-        batch: TreeBatch,
-    ) -> torch.Tensor:
-        """Apply RoPE and attention to the fused projection's output. `module` is transformers' attention layer."""
-        query_and_key_heads = (self._query_heads, self._key_value_heads)
-        heads = qkv.view(len(qkv), -1, module.head_dim)
-        # Queries and keys stay in one tensor, so that RoPE rotates both at once.
-        query_and_key, value = heads.split([sum(query_and_key_heads), self._key_value_heads], 1)
+    def _rotate(
+        self, module: Any, qkv: torch.Tensor, cos: torch.Tensor, signed_sin: torch.Tensor
+    ) -> Sequence[torch.Tensor]:
+        """Apply RoPE, and return the queries and then the keys and values. `module` is transformers' attention."""
+        heads = qkv.view(cos.shape)
         if hasattr(module, "q_norm"):  # Qwen3 normalizes each query head and key head.
-            query, key = query_and_key.split(query_and_key_heads, 1)
-            query_and_key = torch.cat([self._rms_norm(query, module.q_norm), self._rms_norm(key, module.k_norm)], 1)
-        rotated = torch.addcmul(query_and_key * cos, query_and_key.roll(module.head_dim // 2, -1), signed_sin)
-        query, key = rotated.split(query_and_key_heads, 1)
-        return tree_attention(layer_index, query, key, value, batch, module.scaling).flatten(1)
+            query, key, value = heads.split([self._query_heads, self._key_value_heads, self._key_value_heads], 1)
+            heads = torch.cat([self._rms_norm(query, module.q_norm), self._rms_norm(key, module.k_norm), value], 1)
+        rotated = torch.addcmul(heads * cos, heads.roll(module.head_dim // 2, -1), signed_sin)
+        return rotated.split_with_sizes([self._query_heads, 2 * self._key_value_heads], 1)
 
     def _rms_norm(self, inputs: torch.Tensor, module: Any) -> torch.Tensor:
-        return functional.rms_norm(inputs, module.weight.shape, module.weight, self._norm_epsilon)
-
-    def _loras_for(self, batch: TreeBatch) -> Sequence[FusedLora]:
-        """Return the fused LoRA matrices. Sampling builds them once per cache, and training once per pass."""
-        if batch.cache is None:
-            return self._fuse_loras()
-        if batch.cache.fused_loras is None:
-            batch.cache.fused_loras = self._fuse_loras()
-        return batch.cache.fused_loras
-
-    def _fuse_loras(self) -> list[FusedLora]:
-        return [fuse_lora(group, self.lm_head.weight.dtype) for group in self._lora_groups]
+        return rms_norm(inputs, module.weight, self._norm_epsilon)
 
     def _linear_groups(self) -> list[list[Any]]:
         """Return the modules of every group in every layer. While there is an adapter, these are PEFT's wrappers."""

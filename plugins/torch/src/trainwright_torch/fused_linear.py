@@ -4,24 +4,29 @@
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
+
+from trainwright_torch.devices import cpu_has_bfloat16
 
 _FLOAT16_TOLERANCE = 2.0**-24
 """The spacing of float16's smallest numbers.
 
 A weight that was saved in float16 or bfloat16 changes by less than this when it is converted to float16.
 """
+_MOST_ROWS_FOR_PACKED_BFLOAT16 = 256
+"""With more rows than this, the time that the ordinary kernel spends on rearranging the weight no longer matters."""
 
 
 class FusedLinear:
     """Applies several frozen linear layers to one input, and concatenates their outputs.
 
-    On an x86 CPU, float32 weights that float16 can represent are also packed for FBGEMM, which stores weights in
-    float16 and multiplies in float32. Sampling on a CPU is limited by memory bandwidth, so smaller weights are faster.
+    Sampling multiplies few rows at a time, so on a CPU it is limited by reading the weights. They are therefore also
+    kept packed, in 16 bits and in the order in which a kernel reads them. oneDNN runs packed bfloat16 weights. FBGEMM
+    runs float32 weights that float16 can represent, and multiplies them in float32.
     """
 
     def __init__(self, linears: Sequence[torch.nn.Linear]) -> None:
@@ -29,56 +34,38 @@ class FusedLinear:
         self._bias = None
         if linears[0].bias is not None:
             self._bias = _concatenate_in_place([linear.bias for linear in linears])
-        self._packed = _pack(self.weight, self._bias) if _can_pack(self.weight) else None
-
-    def __call__(self, inputs: torch.Tensor, saved_output: torch.Tensor | None = None) -> torch.Tensor:
-        """Apply the layers. The result is differentiable with respect to `inputs`.
-
-        `saved_output` is the result of an earlier call on the same inputs. Passing it skips the multiplication.
-        """
-        if inputs.requires_grad:
-            apply: Callable[..., torch.Tensor] = _FrozenLinearFunction.apply
-            return apply(inputs, self, saved_output)
-        return self.multiply(inputs) if saved_output is None else saved_output
+        self._uses_fbgemm = _fits_fbgemm(self.weight)
+        self._uses_onednn = self.weight.is_cpu and self.weight.dtype == torch.bfloat16 and cpu_has_bfloat16()
 
     def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
-        """Return `inputs @ weight.T + bias`. Call the object itself instead if a gradient is needed."""
-        if torch.is_autocast_enabled("cpu"):
-            return functional.linear(inputs, self._in_bfloat16, self._bias)
-        if self._packed is None:
-            return functional.linear(inputs, self.weight, self._bias)
-        return _multiply_packed(inputs, self._packed)
+        """Return `inputs @ weight.T + bias`. Autograd cannot differentiate this, so use `input_gradient`."""
+        output: torch.Tensor
+        if self._uses_fbgemm:
+            output = torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed_for_fbgemm)
+        elif self._uses_onednn and len(inputs) <= _MOST_ROWS_FOR_PACKED_BFLOAT16:
+            output = torch.ops.mkldnn._linear_pointwise(inputs, self._packed_for_onednn, self._bias, "none", [], "")
+        else:
+            output = functional.linear(inputs, self.weight, self._bias)
+        return output
 
     def input_gradient(self, output_gradient: torch.Tensor) -> torch.Tensor:
         """Return the gradient with respect to the inputs. The weights are frozen, so they need no gradient."""
-        if output_gradient.dtype == torch.bfloat16:
-            return output_gradient @ self._in_bfloat16
-        if self._packed is None:
+        if not self._uses_fbgemm:
             return output_gradient @ self.weight
-        return _multiply_packed(output_gradient, self._packed_transpose)
+        gradient: torch.Tensor = torch.ops.quantized.linear_dynamic_fp16(output_gradient, self._transpose_for_fbgemm)
+        return gradient
 
     @functools.cached_property
-    def _in_bfloat16(self) -> torch.Tensor:
-        """Convert the weight once for mixed precision, since autocast would convert it again in every pass."""
-        return self.weight.bfloat16()
+    def _packed_for_onednn(self) -> Any:
+        return torch.ops.mkldnn._reorder_linear_weight(self.weight, 32)
 
     @functools.cached_property
-    def _packed_transpose(self) -> Any:
-        """Pack the transposed weight on first use, because only training needs it."""
-        return _pack(self.weight.T.contiguous(), None)
+    def _packed_for_fbgemm(self) -> Any:
+        return torch.ops.quantized.linear_prepack_fp16(self.weight, self._bias)
 
-
-class _FrozenLinearFunction(torch.autograd.Function):
-    """Connects a `FusedLinear` to autograd, which can differentiate neither FBGEMM's kernel nor a saved output."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, linear: FusedLinear, saved_output: torch.Tensor | None) -> torch.Tensor:
-        ctx.linear = linear
-        return linear.multiply(inputs) if saved_output is None else saved_output
-
-    @staticmethod
-    def backward(ctx: Any, *output_gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return ctx.linear.input_gradient(output_gradients[0]), None, None
+    @functools.cached_property
+    def _transpose_for_fbgemm(self) -> Any:
+        return torch.ops.quantized.linear_prepack_fp16(self.weight.T.contiguous(), None)
 
 
 class FusedLora(NamedTuple):
@@ -95,9 +82,9 @@ def fuse_lora(layers: Sequence[Any], dtype: torch.dtype) -> FusedLora:
 
     LoRA is never merged into the base weight, because bfloat16 would round the small update away.
     """
-    down = torch.cat([layer.lora_A["default"].weight for layer in layers])
-    up = torch.block_diag(*(layer.lora_B["default"].weight * layer.scaling["default"] for layer in layers))
-    return FusedLora(down.T.to(dtype), up.T.to(dtype).contiguous())
+    down = torch.cat([layer.lora_A["default"].weight.to(dtype) for layer in layers])
+    up = torch.block_diag(*((layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype) for layer in layers))
+    return FusedLora(down.T, up.T)
 
 
 def _concatenate_in_place(parameters: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -111,19 +98,10 @@ def _concatenate_in_place(parameters: Sequence[torch.Tensor]) -> torch.Tensor:
     return fused
 
 
-def _can_pack(weight: torch.Tensor) -> bool:
+def _fits_fbgemm(weight: torch.Tensor) -> bool:
     """Return whether FBGEMM can run this weight, and float16 can hold it without a loss of precision."""
     has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm")
     if not (has_fbgemm and weight.is_cpu and weight.dtype == torch.float32):
         return False
     rounding_error = weight.half().float().sub_(weight).abs_().max()
     return bool(rounding_error <= _FLOAT16_TOLERANCE)
-
-
-def _pack(weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
-    return torch.ops.quantized.linear_prepack_fp16(weight, bias)
-
-
-def _multiply_packed(inputs: torch.Tensor, packed: Any) -> torch.Tensor:
-    output: torch.Tensor = torch.ops.quantized.linear_dynamic_fp16(inputs, packed)
-    return output

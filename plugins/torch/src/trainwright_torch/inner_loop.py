@@ -5,12 +5,14 @@ from pathlib import Path
 
 import torch
 
-from trainwright import JobFault, Training
+from trainwright import InfrastructureFault, JobFault, Training
 from trainwright_torch.collapse import describe_collapse
+from trainwright_torch.completion import CompletionRequest, DivergenceError
 from trainwright_torch.inner_steps import Steps
 from trainwright_torch.learner import Learner
+from trainwright_torch.memory import is_out_of_memory, share_held_by_others
 from trainwright_torch.optimizer import learning_rate_at, make_optimizer, schedule_options
-from trainwright_torch.sampler import CompletionRequest, DivergenceError, Sampler
+from trainwright_torch.sampler import Sampler
 from trainwright_torch.stages import StoppableStage, TorchGrpoStage
 
 _STATE_FILE = "stage.pt"
@@ -32,11 +34,14 @@ async def train(learner: Learner, training: Training, adapter_folder: Path) -> N
             await _StageLoop(learner, stage).run()
     except DivergenceError as error:
         raise JobFault(f"training diverged: {error}. Lower the job's learning_rate") from error
-    except RuntimeError as error:
-        if "out of memory" in str(error) or "can't allocate memory" in str(error):
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error) and (share := share_held_by_others(learner.device)) > 0.5:
+            message = f"other programs hold {share:.0%} of the {learner.device.type} device's memory, and it ran out"
+            raise InfrastructureFault(message) from error
+        if is_out_of_memory(error):
             raise JobFault(
-                f"the job's settings exhausted the {learner.device.type} device's memory. "
-                "Lower its batch_size or max_tokens"
+                f"the job's settings exhausted the {learner.device.type} device's memory, even in the smallest passes. "
+                "Lower its max_tokens or its LoRA rank"
             ) from error
         raise
     learner.save_adapter(adapter_folder)

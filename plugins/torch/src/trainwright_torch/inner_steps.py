@@ -8,18 +8,11 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from trainwright import JobFault, Training, derive_seed
-from trainwright_torch.cpu_sft import can_share, shared_step
-from trainwright_torch.grpo import (
-    Sample,
-    add_reference_logprobs,
-    grpo_step,
-    samples_from_group,
-    samples_from_turns,
-    supervised_step,
-)
+from trainwright_torch.grpo import add_reference_logprobs, grpo_step, supervised_step
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import Sample, samples_from_group, samples_from_turns
 
 
 class Steps:
@@ -51,8 +44,7 @@ class Steps:
         if longest > self._learner.max_positions:
             positions = self._learner.max_positions
             raise JobFault(f"a demonstration has {longest} tokens, and the model has {positions} positions: shorten it")
-        update = shared_step if can_share(self._learner) else supervised_step
-        metrics = update(self._learner, self._optimizer, samples, self._max_grad_norm)
+        metrics = supervised_step(self._learner, self._optimizer, samples, self._max_grad_norm)
         reward = math.exp(-metrics["loss"])
         training.record(step, reward, {}, self._count_tokens(samples), 0, learning_rate=learning_rate, **metrics)
         return reward

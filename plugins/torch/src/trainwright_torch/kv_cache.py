@@ -1,79 +1,44 @@
-"""What a sampler caches about the prefix-tree nodes that it has already run through the model."""
+"""The keys and values of the prefix-tree nodes that a sampler has already run through the model."""
 
 from collections.abc import Sequence
 
 import torch
 
-from trainwright_torch.fused_linear import FusedLora
-
-_FINAL_HIDDEN = "final hidden states"
-_MIN_SPARE_NODES = 512
-
 
 class KVCache:
-    """Holds each layer's keys and values, and the final hidden state, for every computed node.
+    """Holds a row for each node in each layer. It is valid for one set of weights only.
 
-    The contents are valid for one set of weights only. The cache also holds two things that save repeated work under
-    those weights: `fused_loras` and `frozen_outputs`.
-
-    `frozen_output_capacity` is the number of nodes that `frozen_outputs` has room for. With 0, none are saved.
+    All layers share one tensor. The system takes a block of that size back when it is freed, whereas a tensor for each
+    layer would leave holes in the heap every time that the cache grows.
     """
 
-    def __init__(self, *, frozen_output_capacity: int = 0) -> None:
-        self._buffers: dict[int | str, torch.Tensor] = {}
-        """One buffer per layer index, and one for the final hidden states. Nodes lie along the second-last axis."""
-        self._frozen_output_capacity = frozen_output_capacity
-        self.fused_loras: list[FusedLora] | None = None
-        """The fused decoder's LoRA matrices, which it builds in the first forward pass and reuses in the others."""
-        self.frozen_outputs: dict[int, torch.Tensor] | None = {} if frozen_output_capacity else None
-        """Each frozen linear layer's output at every node, by the layer's index in the fused decoder.
+    def __init__(self, layers: int) -> None:
+        self._layers = layers
+        self._capacity = 0
+        self._entries: torch.Tensor | None = None
+        """The shape is (layers, nodes, 2 * key-value heads, head_dim). The first write reveals the last two sizes."""
 
-        Computing these outputs is most of a training forward pass over the same nodes, so training can reuse them.
-        Setting this attribute to None discards them and stops the cache from saving more.
-        """
-
-    def write_keys_and_values(self, layer: int, start: int, keys_and_values: torch.Tensor) -> torch.Tensor:
-        """Store a layer's entries for the nodes from `start` on, and return its entries for all nodes so far.
-
-        Both tensors have the shape (2, key-value heads, nodes, head_dim).
-        """
-        return self._write(layer, start, keys_and_values)
-
-    def write_hidden_states(self, start: int, hidden_states: torch.Tensor) -> None:
-        """Store the final hidden states of the nodes from `start` on."""
-        self._write(_FINAL_HIDDEN, start, hidden_states)
-
-    def read_hidden_states(self, nodes: Sequence[int]) -> torch.Tensor:
-        return self._read(_FINAL_HIDDEN, nodes)
-
-    def write_frozen_output(self, linear_index: int, start: int, output: torch.Tensor) -> None:
-        """Store a frozen linear layer's output for the nodes from `start` on, unless saving is turned off."""
-        if self.frozen_outputs is None:
+    def reserve(self, node_count: int) -> None:
+        """Make room for this many nodes."""
+        if node_count <= self._capacity:
             return
-        # Each layer gets one large block. Training frees the blocks one by one, and the allocator reuses each block for
-        # activations. A separate tensor for every sampling pass would leave only holes that are too small to reuse.
-        if linear_index not in self.frozen_outputs:
-            self.frozen_outputs[linear_index] = output.new_empty((self._frozen_output_capacity, output.shape[1]))
-        self.frozen_outputs[linear_index][start : start + len(output)] = output
+        self._capacity = node_count
+        if (old := self._entries) is not None:
+            self._entries = old.new_empty((self._layers, node_count, *old.shape[2:]))
+            self._entries[:, : old.shape[1]] = old
+
+    def write(self, layer: int, nodes: torch.Tensor, keys_and_values: torch.Tensor) -> torch.Tensor:
+        """Store a layer's entries for these nodes, and return the layer's entries for all nodes."""
+        if self._entries is None:
+            self._entries = keys_and_values.new_empty((self._layers, self._capacity, *keys_and_values.shape[1:]))
+        return self._entries[layer].index_copy_(0, nodes, keys_and_values)
+
+    def gather(self, nodes: torch.Tensor) -> Sequence[torch.Tensor]:
+        """Return a copy of each layer's entries for a tensor of nodes. Something must have been written before."""
+        assert self._entries is not None
+        return self._entries.index_select(1, nodes.flatten()).unflatten(1, nodes.shape).unbind()
 
     def keep_only(self, nodes: Sequence[int]) -> None:
-        """Drop all other nodes and the frozen outputs. `nodes` are renumbered from 0, as `PrefixTree.subtree` does."""
-        self.frozen_outputs = None
-        for name in self._buffers:
-            self._write(name, 0, self._read(name, nodes))
-
-    def _write(self, name: int | str, start: int, entries: torch.Tensor) -> torch.Tensor:
-        stop = start + entries.shape[-2]
-        buffer = self._buffers.get(name)
-        if buffer is None or buffer.shape[-2] < stop:
-            # Spare room avoids copying the whole buffer for each new token.
-            capacity = stop + max(_MIN_SPARE_NODES, stop // 4)
-            grown = entries.new_empty((*entries.shape[:-2], capacity, entries.shape[-1]))
-            if buffer is not None:
-                grown[..., :start, :] = buffer[..., :start, :]
-            buffer = self._buffers[name] = grown
-        buffer[..., start:stop, :] = entries
-        return buffer[..., :stop, :]
-
-    def _read(self, name: int | str, nodes: Sequence[int]) -> torch.Tensor:
-        return self._buffers[name][..., list(nodes), :]
+        """Drop all other nodes. `nodes` are renumbered from 0, as `PrefixTree.subtree` does."""
+        for entries in () if self._entries is None else self._entries:
+            entries[: len(nodes)] = entries[list(nodes)]

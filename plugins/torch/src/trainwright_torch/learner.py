@@ -12,21 +12,23 @@ import torch
 import transformers
 
 from trainwright import InfrastructureFault, JobFault, Model, Transcript
-from trainwright_models import load_network, load_tokenizer
-from trainwright_torch.attention import TREE_ATTENTION, FrozenOutputLookup, TreeBatch, additive_mask
+from trainwright_models import load_config, load_network, load_tokenizer
+from trainwright_torch.attention import TREE_ATTENTION, Attention, PassAttention
 from trainwright_torch.config import Runtime
-from trainwright_torch.devices import cpu_has_bfloat16, pick_device, pick_dtype, processor_name
+from trainwright_torch.cpu import limit_threads, reuse_freed_memory
+from trainwright_torch.devices import pick_device, pick_dtype, processor_name
 from trainwright_torch.fused_decoder import FusedDecoder, can_fuse
+from trainwright_torch.fused_linear import FusedLinear, FusedLora
 from trainwright_torch.kv_cache import KVCache
+from trainwright_torch.memory import PassSizes
 from trainwright_torch.padded_batches import ignores_left_padding
 from trainwright_torch.prefix_tree import PrefixTree
+from trainwright_torch.saved_products import Multiply
 
 # These two token sequences share a prefix. In a tree, the second gets the right logits only if the model respects both
 # the attention mask and the position ids.
 _CHECK_SIBLING = [5, 6, 7, 8, 9]
 _CHECK_SEQUENCE = [5, 6, 10, 11]
-_NARROWEST_FOR_MIXED_PRECISION = 256
-"""A narrower model has too little arithmetic to repay the conversions."""
 _SETTINGS_THAT_A_TREE_IGNORES = (
     "attention_chunk_size",
     "attn_logit_softcapping",
@@ -48,16 +50,9 @@ class Learner:
         self.source = model
         """The base model's name, revision and tool-call format."""
         self.device = pick_device(runtime.device)
-        self.dtype = pick_dtype(runtime.dtype, self.device)
-
-        on_cuda = self.device.type == "cuda"
-        self.max_training_nodes = 4096 if on_cuda else 1024
-        """The most tree nodes in one training pass, which keeps the activations of every layer."""
-        self.max_prefill_nodes = 4096 if on_cuda else 256
-        """The most tree nodes in one sampling pass."""
-        self.eval_concurrency = 256 if on_cuda else 32
-        """The number of evaluation items that are answered at once."""
-
+        limit_threads()
+        reuse_freed_memory()
+        self.dtype = pick_dtype(runtime.dtype, self.device, load_config(model))
         self.tokenizer: Any = load_tokenizer(model)
         self.network = load_network(model, self.dtype).network.to(self.device).eval().requires_grad_(False)
         """The transformers model. PEFT inserts the adapter's layers into it."""
@@ -66,9 +61,7 @@ class Learner:
         self.max_positions = _max_positions(self.network.config.get_text_config())
         """The most tokens that the model can be run on."""
 
-        is_wide = getattr(self.network.config, "hidden_size", 0) >= _NARROWEST_FOR_MIXED_PRECISION
-        self.mixes_precision = runtime.dtype == "auto" and is_wide and cpu_has_bfloat16()
-        """Whether supervised steps on a CPU multiply in bfloat16. The adapter and its optimizer stay in float32."""
+        self.sizes = PassSizes.for_network(self.network)
 
         tolerance = 0.001 if self.dtype == torch.float32 else 0.1
         can_try_tree = _may_run_on_a_prefix_tree(self.network)
@@ -77,6 +70,8 @@ class Learner:
         """The decoder in use. It is None while the model or its adapter must run through transformers and PEFT."""
         self.uses_prefix_tree = can_try_tree and self._try_tree_attention(tolerance)
         """Whether the model takes the fast path. If not, it runs through `padded_batches`."""
+        if not self.uses_prefix_tree:
+            self.fused_decoder = self._available_decoder = None
         self.can_pad_prompts = not self.uses_prefix_tree and ignores_left_padding(self.network, tolerance)
         """Whether prompts of different lengths may share a batch on the general path."""
 
@@ -91,11 +86,12 @@ class Learner:
         # An architecture that does not fit can fail in any way, for example by not passing the tree on to its layers.
         with contextlib.suppress(Exception):
             self.network.set_attn_implementation(TREE_ATTENTION)
-            actual = self.logits(self.hidden_states(tree, 0, len(tree), KVCache())[path])
+            nodes, cache = range(len(tree)), self.new_cache()
+            cache.reserve(len(tree))
+            actual = self.logits(self.hidden_states(tree, nodes, PassAttention(tree, nodes, cache, self.device))[path])
             if (actual - expected).norm() <= tolerance * expected.norm():
                 return True
         self.network.set_attn_implementation(ordinary_attention)
-        self.fused_decoder = self._available_decoder = None
         return False
 
     def new_transcript(self) -> Transcript:
@@ -156,43 +152,50 @@ class Learner:
     def trainable_parameters(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
 
+    @property
+    def benefits_from_saved_products(self) -> bool:
+        """Whether training should reuse the frozen products of sampling, as `saved_products.py` explains."""
+        return self.fused_decoder is not None and self.device.type == "cpu" and self.dtype == torch.float32
+
+    def new_cache(self) -> KVCache:
+        return KVCache(self.network.config.get_text_config().num_hidden_layers)
+
+    def fuse_loras(self, dtype: torch.dtype | None = None) -> list[FusedLora]:
+        """Return the adapter's matrices for `hidden_states`. They can be reused until the adapter changes."""
+        return self.fused_decoder.fuse_loras(dtype or self.dtype) if self.fused_decoder else []
+
     def hidden_states(
         self,
         tree: PrefixTree,
-        start: int,
-        stop: int,
-        cache: KVCache | None = None,
-        frozen_outputs: FrozenOutputLookup | None = None,
+        nodes: Sequence[int],
+        attention: Attention,
+        loras: Sequence[FusedLora] = (),
+        multiply: Multiply = FusedLinear.multiply,
     ) -> torch.Tensor:
-        """Run the nodes in `range(start, stop)` through the model, and return their final hidden states.
-
-        The keys and values of earlier nodes are read from `cache`, so `start` must be 0 if there is no cache.
-        `frozen_outputs` supplies the frozen linear layers' outputs for these nodes, if sampling saved them.
-        """
-        depths = tree.depths[start:stop]
-        tokens, positions = torch.tensor([tree.tokens[start:stop], depths], device=self.device)
-        embeddings = self.network.get_input_embeddings().weight
-        mask, key_nodes = additive_mask(tree.ancestor_mask(start, stop), embeddings.dtype, embeddings.device)
-        batch = TreeBatch(
-            start=start,
-            mask=mask,
-            key_nodes=key_nodes,
-            cache=cache,
-            frozen_outputs=frozen_outputs,
-        )
+        """Run the nodes through the model, and return their final hidden states."""
+        rows = [[tree.tokens[node] for node in nodes], [tree.depths[node] for node in nodes]]
+        tokens, positions = torch.tensor(rows, device=self.device)
         if self.fused_decoder is not None:
-            return self.fused_decoder.hidden_states(tokens, positions, batch)
+            return self.fused_decoder.hidden_states(tokens, positions, attention, loras, multiply)
         output = self.network.base_model(
-            input_ids=tokens[None], position_ids=positions[None], use_cache=False, tree_batch=batch
+            input_ids=tokens[None], position_ids=positions[None], use_cache=False, tree_attention=attention
         )
         states: torch.Tensor = output.last_hidden_state[0]
         return states
 
     def logits(self, hidden_states: torch.Tensor) -> torch.Tensor:
-        """Return the next-token logits for final hidden states, in float32."""
-        lm_head = self.network.get_output_embeddings() if self.fused_decoder is None else self.fused_decoder.lm_head
-        logits: torch.Tensor = lm_head(hidden_states)
-        return logits.float()
+        """Return the next-token logits for final hidden states. For their gradient, use `hidden_state_gradient`."""
+        if self.fused_decoder is not None:
+            return self.fused_decoder.lm_head.multiply(hidden_states)
+        logits: torch.Tensor = self.network.get_output_embeddings()(hidden_states)
+        return logits
+
+    def hidden_state_gradient(self, logit_gradient: torch.Tensor) -> torch.Tensor:
+        """Carry a gradient back through `logits`, whose weights are frozen."""
+        if self.fused_decoder is not None:
+            return self.fused_decoder.lm_head.input_gradient(logit_gradient)
+        weight: torch.Tensor = self.network.get_output_embeddings().weight
+        return logit_gradient @ weight
 
     def describe_hardware(self) -> str:
         """Name everything that can change floating-point rounding, and so can change a greedy reply."""

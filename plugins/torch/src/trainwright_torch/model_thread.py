@@ -1,7 +1,6 @@
 """The single background thread in which the agent's model is loaded, sampled and trained.
 
-The memory allocator reserves what a thread has freed for that same thread. With a pool of threads, each thread would
-hold on to its own gigabytes.
+Each thread that runs torch gets its own team of OpenMP threads, and several teams would slow each other down.
 """
 
 import asyncio

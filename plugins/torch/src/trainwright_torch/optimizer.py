@@ -29,7 +29,7 @@ def make_optimizer(parameters: list[torch.nn.Parameter], options: Mapping[str, A
             parameters, lr=learning_rate, weight_decay=weight_decay, momentum=momentum, nesterov=nesterov
         )
     betas = (option("betas1"), option("betas2"))
-    return torch.optim.AdamW(parameters, lr=learning_rate, weight_decay=weight_decay, betas=betas, foreach=True)
+    return torch.optim.AdamW(parameters, lr=learning_rate, weight_decay=weight_decay, betas=betas, fused=True)
 
 
 def schedule_options(training: Training) -> Mapping[str, Any]:

@@ -8,17 +8,19 @@ from pathlib import Path
 import torch
 
 from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError, Turn, together
-from trainwright_torch.agent import AgentPolicy, DemonstrationPolicy, load_agent
+from trainwright_torch.agent import AgentPolicy, load_agent
+from trainwright_torch.completion import DivergenceError
 from trainwright_torch.config import OuterConfig
-from trainwright_torch.grpo import Sample, grpo_step, samples_from_group, samples_from_turns, supervised_step
+from trainwright_torch.grpo import grpo_step
+from trainwright_torch.imitation import imitate_search_agent
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
-from trainwright_torch.sampler import DivergenceError, Sampler
+from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import samples_from_group
 
 _OPTIMIZER_FILE = "optimizer.pt"
 _LORA_ALPHA_PER_RANK = 4
 _MAX_GRAD_NORM = 1.0
-_IMITATION_STEPS_PER_REPORT = 5
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class OuterLoop:
             started = time.monotonic()
             for step in range(finished_steps + 1, total_steps + 1):
                 reward = await self._train_step(step)
-                seconds_left = _estimate_seconds_left(started, step - finished_steps, total_steps - step)
+                seconds_left = (time.monotonic() - started) * (total_steps - step) / (step - finished_steps)
                 progress = Progress(
                     stage="finished outer step", step=step, steps=total_steps, reward=reward, seconds_left=seconds_left
                 )
@@ -75,6 +77,7 @@ class OuterLoop:
         """
         config = self._config
         folder = self._run.checkpoint(step).path
+        imitation_file = folder.with_name("imitation.pt")
         if step > 0 or folder.exists():
             self._learner.load_adapter(folder, trainable=True)
         elif self._run.start:
@@ -82,42 +85,15 @@ class OuterLoop:
         else:
             alpha = _LORA_ALPHA_PER_RANK * config.lora_rank
             self._learner.add_adapter(config.lora_rank, alpha, self._run.seed("adapter"))
-            await self._imitate_search_agent()
+            await imitate_search_agent(self._engine, self._learner, config, imitation_file)
 
-        self._optimizer = self._new_optimizer(config.learning_rate)
+        self._optimizer = torch.optim.AdamW(self._learner.trainable_parameters(), config.learning_rate, weight_decay=0)
         if folder.exists():
             state = torch.load(folder / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
             self._optimizer.load_state_dict(state)
         else:
             self._save_checkpoint(step)
-
-    async def _imitate_search_agent(self) -> None:
-        """Fine-tune the agent on demonstrations by the `search` agent.
-
-        No job is run or scored. Imitation teaches the agent how to write and submit a job, not which jobs are good.
-        """
-        config = self._config
-        optimizer = self._new_optimizer(config.warm_start_learning_rate)
-        total_steps = config.warm_start_steps
-        started = time.monotonic()
-        for step in range(total_steps):
-            if step % _IMITATION_STEPS_PER_REPORT == 0:
-                seconds_left = _estimate_seconds_left(started, step, total_steps - step)
-                self._report(Progress(stage="warm start", step=step, steps=total_steps, seconds_left=seconds_left))
-            samples = []
-            for number in range(step * config.warm_start_batch, (step + 1) * config.warm_start_batch):
-                samples += await self._record_demonstration(number)
-            optimizer.param_groups[0]["lr"] = config.warm_start_learning_rate * (1 - step / total_steps)
-            await in_model_thread(supervised_step, self._learner, optimizer, samples)
-
-    async def _record_demonstration(self, number: int) -> list[Sample]:
-        task, _ = self._run.group(number)
-        teacher = self._engine.policy(task, self._run.seed("demonstration", number), agent="search")
-        model = self._learner.source
-        call_format = self._engine.registry.get("call_format", model.call_format)()
-        policy = DemonstrationPolicy(teacher, self._learner, self._config.profile(model), call_format)
-        await self._engine.rehearse(task, policy)
-        return samples_from_turns(policy.transcript.turns, advantage=1.0)
+        imitation_file.unlink(missing_ok=True)
 
     async def _train_step(self, step: int) -> float | None:
         """Play, train on and record one step (counted from 1), and return its mean reward."""
@@ -187,9 +163,6 @@ class OuterLoop:
         )
         return [played[start : start + group_size] for start in range(0, len(played), group_size)]
 
-    def _new_optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self._learner.trainable_parameters(), lr=learning_rate, weight_decay=0)
-
     def _save_checkpoint(self, step: int) -> Path:
         """Save the adapter and the optimizer. A resumed run uses the checkpoint only if its step was also recorded."""
         with self._run.saving(step) as folder:
@@ -211,9 +184,3 @@ def _rewarded_turns(group: Sequence[_PlayedEpisode]) -> list[tuple[Sequence[Turn
     An episode without a reward is left out of its group. Counting it as zero would teach that its job was bad.
     """
     return [(played.turns, played.episode.reward) for played in group if played.episode.reward is not None]
-
-
-def _estimate_seconds_left(started: float, steps_done: int, steps_left: int) -> float | None:
-    if steps_done == 0:
-        return None
-    return (time.monotonic() - started) * steps_left / steps_done

@@ -6,10 +6,13 @@ linear attention. Shared prefixes are computed once for every sequence, so it is
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import transformers
+
+from trainwright_torch.completion import CompletionRequest, append_tokens
+from trainwright_torch.memory import PassSizes
 
 _PADDING = 0
 _CHECK_SEQUENCES = ([5, 6, 7, 8, 9, 10, 11], [12, 13, 14])
@@ -18,7 +21,41 @@ ChooseTokens = Callable[[torch.Tensor], list[int | None]]
 """Takes the next-token logits of every row, and returns each row's token, or None once a row has finished."""
 
 
-def generate(network: Any, prompts: Sequence[Sequence[int]], max_tokens: int, choose: ChooseTokens) -> None:
+class PaddedModel(Protocol):
+    """What this module needs to know about a `Learner`."""
+
+    network: Any
+    sizes: PassSizes
+    max_positions: int
+    can_pad_prompts: bool
+
+
+def complete_one_batch(
+    model: PaddedModel, unfinished: Sequence[CompletionRequest], is_cancelled: Callable[[], bool]
+) -> None:
+    """Finish the shortest requests, of which it takes as many as fit in memory and within the model's positions."""
+    # Transformers runs all the prompts in one pass. Without gradients, it keeps only one layer's activations at a time.
+    max_tokens = min(model.sizes.cached_tokens, 8 * model.sizes.pass_tokens)
+    batch: list[CompletionRequest] = []
+    longest_reply = 0
+    for request in sorted(unfinished, key=lambda request: len(request.sequence)):
+        reply = max(longest_reply, request.max_tokens - len(request.tokens))
+        length = len(request.sequence) + reply
+        fits = length <= model.max_positions and length * (len(batch) + 1) <= max_tokens
+        if batch and not (fits and (model.can_pad_prompts or len(request.sequence) == len(batch[0].sequence))):
+            break
+        batch.append(request)
+        longest_reply = reply
+
+    def choose(logits: torch.Tensor) -> list[int | None]:
+        rows = [row for row, request in enumerate(batch) if not request.finished]
+        append_tokens([batch[row] for row in rows], logits[rows])
+        return [None if request.finished or is_cancelled() else request.tokens[-1] for request in batch]
+
+    _generate(model.network, [request.sequence for request in batch], longest_reply, choose)
+
+
+def _generate(network: Any, prompts: Sequence[Sequence[int]], max_tokens: int, choose: ChooseTokens) -> None:
     """Extend left-padded prompts by the tokens that `choose` picks, until all have finished or reached `max_tokens`."""
     length = max(map(len, prompts))
     tokens = [[_PADDING] * (length - len(prompt)) + list(prompt) for prompt in prompts]
@@ -63,7 +100,7 @@ def ignores_left_padding(network: Any, tolerance: float) -> bool:
             steps.append(logits[-1].clone())
             return [5] * len(prompts)
 
-        generate(network, prompts, 2, choose)
+        _generate(network, prompts, 2, choose)
         return torch.stack(steps)
 
     alone, padded = logits_of_last_row(_CHECK_SEQUENCES[1:]), logits_of_last_row(_CHECK_SEQUENCES)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from trainwright import Message, Tool, Turn
 from trainwright_torch.choices import TokenChoices
-from trainwright_torch.sampler import CompletionRequest, Sampler
+from trainwright_torch.completion import CompletionRequest
+from trainwright_torch.sampler import Sampler
 
 
 class SampledPolicy:

@@ -13,10 +13,7 @@ sequences alone. For example, the sequences A B C and A B D make four nodes:
 
 from collections.abc import Sequence
 
-import numpy as np
-import torch
-
-_ROOT = -1
+ROOT = -1
 """The parent of each sequence's first token. The root is not itself a node."""
 
 
@@ -44,13 +41,13 @@ class PrefixTree:
             self._children[parent, token] = node
             self.tokens.append(token)
             self.parents.append(parent)
-            self.depths.append(0 if parent == _ROOT else self.depths[parent] + 1)
+            self.depths.append(0 if parent == ROOT else self.depths[parent] + 1)
         return node
 
     def add(self, tokens: Sequence[int]) -> list[int]:
         """Add a sequence, and return the node of each of its tokens."""
         path = []
-        node = _ROOT
+        node = ROOT
         for token in tokens:
             node = self.add_child(node, token)
             path.append(node)
@@ -59,7 +56,7 @@ class PrefixTree:
     def longest_prefix(self, tokens: Sequence[int]) -> list[int]:
         """Return the nodes of the longest prefix of `tokens` that is already in the tree."""
         path = []
-        parent = _ROOT
+        parent = ROOT
         for token in tokens:
             node = self._children.get((parent, token))
             if node is None:
@@ -68,42 +65,27 @@ class PrefixTree:
             parent = node
         return path
 
-    def matching_nodes(self, other: "PrefixTree") -> list[int] | None:
-        """Return this tree's number for each node of `other`, or None if this tree lacks any of those nodes."""
-        matches: list[int] = []
+    def matching_nodes(self, other: "PrefixTree") -> list[int | None]:
+        """Return this tree's number for each node of `other`, or None for a node that this tree lacks."""
+        matches: list[int | None] = []
         for other_parent, token in zip(other.parents, other.tokens, strict=True):
-            parent = _ROOT if other_parent == _ROOT else matches[other_parent]
-            node = self._children.get((parent, token))
-            if node is None:
-                return None
-            matches.append(node)
+            parent = ROOT if other_parent == ROOT else matches[other_parent]
+            matches.append(None if parent is None else self._children.get((parent, token)))
         return matches
 
     def subtree(self, nodes: Sequence[int]) -> "PrefixTree":
         """Return a tree of only `nodes`, renumbered from 0. They must be sorted and include all their ancestors."""
         tree = PrefixTree()
-        new_numbers = {_ROOT: _ROOT}
+        new_numbers = {ROOT: ROOT}
         for node in nodes:
             new_parent = new_numbers[self.parents[node]]
             new_numbers[node] = tree.add_child(new_parent, self.tokens[node])
         return tree
 
-    def ancestor_mask(self, start: int, stop: int) -> torch.Tensor:
-        """Return a boolean (stop - start, stop) mask of the nodes that each node in `range(start, stop)` sees."""
-        mask = np.zeros((stop - start, stop), dtype=bool)
-        for row, node in enumerate(range(start, stop)):
-            parent = self.parents[node]
-            if parent >= start:
-                # The parent's row is already filled in, and copying it is faster than walking up the tree.
-                mask[row] = mask[parent - start]
-                mask[row, node] = True
-            else:
-                mask[row, self._path_to_root(node)] = True
-        return torch.from_numpy(mask)
-
-    def _path_to_root(self, node: int) -> list[int]:
+    def path(self, node: int) -> list[int]:
+        """Return the node's ancestors, starting with the first token, and then the node itself."""
         path = []
-        while node != _ROOT:
+        while node != ROOT:
             path.append(node)
             node = self.parents[node]
-        return path
+        return path[::-1]

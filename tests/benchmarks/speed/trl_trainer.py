@@ -1,14 +1,13 @@
-"""TRL's GRPOTrainer as an inner trainer, so that against_trl.py can give it the same job, items, clock and evaluator.
+"""TRL's GRPOTrainer and SFTTrainer as an inner trainer, so that they get the same job, items, clock and evaluator.
 
 TRL's own tool loop needs a model with native tool calls. The turns therefore go through its `rollout_func`, and TRL's
 batched `generate` samples each turn. Gradient checkpointing is off, because it would only slow TRL down.
 """
 
+import math
 import os
 
 import trainwright as tw
-
-MICRO_BATCH_SIZE = 8
 
 
 class PendingReply:
@@ -80,26 +79,91 @@ def precomputed_rewards(job_rewards, **_):
 class TrlTrainer(tw.InnerTrainer):
     name = "trl"
     stays_warm = True
+    methods = {"sft": tw.SftStage, "grpo": tw.GrpoStage}
+
+    class Config(tw.Table):
+        dtype: str = "float32"
+        """The type of the base weights and of the adapter. TRL is fastest if nothing has to be converted."""
+        micro_batch: int = 8
+        """The rollouts in one training pass of GRPO."""
+        packed_length: int = 256
+        """The tokens in one packed row of SFT."""
+
+    def job_options(self, limits):
+        from trainwright_torch import TorchTrainer
+
+        return TorchTrainer().job_options(limits)
 
     def prepare(self, model):
         os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
-        import torch
-        import transformers
+        from peer_evaluators import load_for_peer
 
         # Importing TRL here keeps its slow import out of the measured training time.
-        from trl import GRPOTrainer  # noqa: F401
+        from trl import GRPOTrainer, SFTTrainer  # noqa: F401
 
-        folder = tw.download_model(model)
-        self.network = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+        self.network, self.tokenizer = load_for_peer(model, self.config.dtype)
 
     async def train(self, training, adapter):
-        import datasets
         import peft
+
+        options = training.recipe.options
+        lora = peft.LoraConfig(
+            r=options["trainer.model.lora.rank"],
+            lora_alpha=options["trainer.model.lora.alpha"],
+            target_modules="all-linear",
+            task_type="CAUSAL_LM",
+        )
+        self.network = peft.get_peft_model(self.network, lora, autocast_adapter_dtype=False)
+        shared_arguments = {
+            "output_dir": str(training.scratch),
+            "learning_rate": training.settings.learning_rate,
+            "weight_decay": options["trainer.optim.weight_decay"],
+            "max_grad_norm": options["trainer.optim.max_norm"],
+            "gradient_checkpointing": False,
+            "bf16": False,  # This flag means autocast, which only adds conversions to a model that is in bfloat16.
+            "use_cpu": self.network.device.type == "cpu",
+            "seed": training.seed % 2**31,
+            "report_to": "none",
+            "save_strategy": "no",
+            "disable_tqdm": True,
+        }
+        if isinstance(training.stage, tw.SftStage):
+            await self.train_sft(training, shared_arguments)
+        else:
+            self.train_grpo(training, shared_arguments)
+        self.network.save_pretrained(adapter)
+
+    async def train_sft(self, training, shared_arguments):
+        import datasets
+        from trl import SFTConfig, SFTTrainer
+
+        settings, rows = training.settings, []
+        for step in range(settings.steps):
+            for demonstration in await training.demonstrations(step):
+                (turn,) = tw.Transcript(self.tokenizer).replay(demonstration)
+                mask = [0] * len(turn.prompt_ids) + [1] * len(turn.sampled_ids)
+                rows.append({"input_ids": [*turn.prompt_ids, *turn.sampled_ids], "completion_mask": mask})
+        token_count = sum(len(row["input_ids"]) for row in rows)
+        arguments = SFTConfig(
+            **shared_arguments,
+            num_train_epochs=1,
+            packing=True,
+            max_length=self.config.packed_length,
+            # This many packed rows hold about as many demonstrations as one step of the job.
+            per_device_train_batch_size=max(1, round(token_count / settings.steps / self.config.packed_length)),
+            completion_only_loss=True,
+            warmup_steps=int(0.03 * settings.steps),
+        )
+        dataset = datasets.Dataset.from_list(rows)
+        result = SFTTrainer(self.network, arguments, train_dataset=dataset, processing_class=self.tokenizer).train()
+        for step in range(settings.steps):
+            training.record(step, math.exp(-result.training_loss), {}, token_count // settings.steps, 0)
+
+    def train_grpo(self, training, shared_arguments):
+        import datasets
         from trl import GRPOConfig, GRPOTrainer
 
         settings = training.settings
-        options = training.recipe.options
 
         def play_step(prompts, trainer):
             def generate(prompt_ids):
@@ -118,46 +182,26 @@ class TrlTrainer(tw.InnerTrainer):
             return {**columns, "logprobs": None, "job_rewards": [scored.reward for scored in scored_rollouts]}
 
         arguments = GRPOConfig(
-            output_dir=str(training.scratch),
+            **shared_arguments,
             max_steps=settings.steps,
-            per_device_train_batch_size=MICRO_BATCH_SIZE,
-            gradient_accumulation_steps=settings.batch_size // MICRO_BATCH_SIZE,
+            per_device_train_batch_size=self.config.micro_batch,
+            gradient_accumulation_steps=settings.batch_size // self.config.micro_batch,
             num_generations=settings.group_size,
             max_completion_length=settings.max_tokens,
             temperature=settings.temperature,
-            learning_rate=settings.learning_rate,
             lr_scheduler_type="constant",
-            weight_decay=options["trainer.optim.weight_decay"],
-            max_grad_norm=options["trainer.optim.max_norm"],
             scale_rewards="none",
-            gradient_checkpointing=False,
-            bf16=False,
-            use_cpu=True,
-            seed=training.seed % 2**31,
-            report_to="none",
-            save_strategy="no",
-            disable_tqdm=True,
-        )
-        lora = peft.LoraConfig(
-            r=options["trainer.model.lora.rank"],
-            lora_alpha=options["trainer.model.lora.alpha"],
-            target_modules="all-linear",
-            task_type="CAUSAL_LM",
         )
         # TRL needs a data set with one row per group, but `play_step` takes the real items from the job.
-        groups_per_step = settings.batch_size // settings.group_size
-        placeholder_prompts = ["placeholder"] * (groups_per_step * settings.steps)
-        trainer = GRPOTrainer(
+        placeholder_prompts = ["placeholder"] * (settings.batch_size // settings.group_size * settings.steps)
+        GRPOTrainer(
             self.network,
             precomputed_rewards,
             arguments,
             train_dataset=datasets.Dataset.from_dict({"prompt": placeholder_prompts}),
             processing_class=self.tokenizer,
-            peft_config=lora,
             rollout_func=play_step,
-        )
-        trainer.train()
-        trainer.model.save_pretrained(adapter)
+        ).train()
 
 
 @tw.hookimpl

@@ -1,0 +1,98 @@
+"""The operations of a decoder layer, with backward passes that keep fewer tensors and read memory less than autograd's.
+
+Each function skips autograd altogether when no gradient is needed, because sampling is sensitive to its overhead.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.saved_products import Multiply
+
+
+def lora_linear(inputs: torch.Tensor, linear: FusedLinear, lora: FusedLora | None, multiply: Multiply) -> torch.Tensor:
+    """Apply a frozen layer and its LoRA matrices. Without those, the result is not differentiable."""
+    if lora is None:
+        return multiply(linear, inputs)
+    if torch.is_grad_enabled():
+        return _apply(_LoraLinear, inputs, lora.down, lora.up, linear, multiply)
+    if lora.down.dtype == inputs.dtype:
+        return multiply(linear, inputs).addmm_(inputs @ lora.down, lora.up)
+    return multiply(linear, inputs).add_((inputs.to(lora.down.dtype) @ lora.down @ lora.up).to(inputs.dtype))
+
+
+def rms_norm(inputs: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
+    """Normalize in float32, and return the result in the type of the frozen `weight`."""
+    if inputs.requires_grad:
+        return _apply(_RmsNorm, inputs, weight, epsilon)
+    return torch.rms_norm(inputs, weight.shape, None, epsilon).to(weight.dtype).mul_(weight)
+
+
+def swiglu(gate_and_up: torch.Tensor) -> torch.Tensor:
+    """Return `silu(gate) * up`, where `gate` and `up` are the halves of the last axis."""
+    if gate_and_up.requires_grad:
+        return _apply(_SwiGlu, gate_and_up)
+    gate, up = gate_and_up.chunk(2, -1)
+    return functional.silu(gate).mul_(up)
+
+
+def _apply(function: Any, *arguments: object) -> torch.Tensor:
+    output: torch.Tensor = function.apply(*arguments)
+    return output
+
+
+class _LoraLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: torch.Tensor, down: torch.Tensor, up: torch.Tensor, linear: FusedLinear, multiply: Multiply
+    ) -> torch.Tensor:
+        low_rank = inputs @ down
+        ctx.linear = linear
+        ctx.save_for_backward(inputs, low_rank, down, up)
+        return multiply(linear, inputs).addmm_(low_rank, up)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        inputs, low_rank, down, up = ctx.saved_tensors
+        gradient = gradients[0]
+        low_rank_gradient = gradient @ up.T
+        input_gradient = None
+        if ctx.needs_input_grad[0]:
+            input_gradient = ctx.linear.input_gradient(gradient).addmm_(low_rank_gradient, down.T)
+        return input_gradient, (low_rank_gradient.T @ inputs).T, low_rank.T @ gradient, None, None
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
+        length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
+        reciprocal = (length.square() / inputs.shape[-1] + epsilon).rsqrt()
+        normalized = (inputs * reciprocal).to(weight.dtype)
+        ctx.save_for_backward(normalized, reciprocal, weight)
+        return normalized * weight
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        normalized, reciprocal, weight = ctx.saved_tensors
+        gradient = gradients[0] * weight
+        projection = (gradient * normalized).mean(-1, keepdim=True)
+        return gradient.addcmul_(normalized, projection, value=-1).float().mul_(reciprocal), None, None
+
+
+class _SwiGlu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate_and_up: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(gate_and_up)
+        gate, up = gate_and_up.chunk(2, -1)
+        return functional.silu(gate).mul_(up)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> torch.Tensor:
+        gate, up = ctx.saved_tensors[0].chunk(2, -1)
+        result = torch.empty_like(ctx.saved_tensors[0])
+        gate_gradient, up_gradient = result.chunk(2, -1)
+        torch.ops.aten.silu_backward(gradients[0] * up, gate, grad_input=gate_gradient)
+        torch.mul(functional.silu(gate), gradients[0], out=up_gradient)
+        return result

@@ -1,0 +1,119 @@
+"""Decodes many sequences on one prefix tree, with one KV cache."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+
+from trainwright_torch.attention import Attention, DecodeAttention, PassAttention
+from trainwright_torch.completion import CompletionRequest, append_tokens
+from trainwright_torch.cpu import release_freed_memory
+from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.learner import Learner
+from trainwright_torch.prefix_tree import ROOT, PrefixTree
+from trainwright_torch.saved_products import Multiply, SavedProducts
+
+TOKENS_PER_ROUND = 32
+"""Waiting requests can join only between rounds, and each round starts by copying its requests' keys and values."""
+_MOST_ROWS_FOR_FLOAT32_LORA = 64
+"""On a CPU, starting a bfloat16 product takes longer than the whole of so small a product in float32."""
+
+
+class TreeDecoder:
+    """Extends completions in rounds. Between rounds, every node of its tree is in its cache."""
+
+    def __init__(self, learner: Learner, *, saves_products: bool) -> None:
+        self._learner = learner
+        self._tree = PrefixTree()
+        self._cache = learner.new_cache()
+        self._products = SavedProducts(learner.sizes.saved_tokens) if saves_products else None
+        self._loras: dict[torch.dtype, Sequence[FusedLora]] = {}
+
+    def run_round(self, unfinished: Iterable[CompletionRequest], is_cancelled: Callable[[], bool]) -> None:
+        """Add up to `TOKENS_PER_ROUND` tokens to the first requests, of which it takes as many as fit in memory."""
+        # Sorting makes neighbours of the requests that share a prefix, so that they land in the same block.
+        requests = sorted(self._admit(unfinished), key=lambda request: request.sequence)
+        steps = min(TOKENS_PER_ROUND, max(request.max_tokens - len(request.tokens) for request in requests))
+        last_nodes = self._prefill(requests)
+        attention = DecodeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
+
+        node_of_row = dict(enumerate(last_nodes))
+        for _ in range(steps):
+            node_of_row = {
+                row: self._tree.add_child(node, (requests[row].tokens or requests[row].prompt)[-1])
+                for row, node in node_of_row.items()
+                if not requests[row].finished
+            }
+            if not node_of_row or is_cancelled():
+                return
+            nodes = attention.begin_step(node_of_row)
+            hidden_states = self._compute(nodes, attention)
+            self._draw([(requests[row], node) for row, node in node_of_row.items()], nodes, hidden_states)
+
+    def end_sampling(self) -> None:
+        """Free the cache, and keep only what `multiply_for` needs."""
+        self._cache = self._learner.new_cache()
+
+    def multiply_for(self, training_tree: PrefixTree) -> Multiply:
+        """Return how a training pass can get the frozen products of its nodes most cheaply."""
+        if self._products is None:
+            return FusedLinear.multiply
+        return self._products.reusing(self._tree.matching_nodes(training_tree))
+
+    def _admit(self, unfinished: Iterable[CompletionRequest]) -> list[CompletionRequest]:
+        """Return the first requests that the cache can hold at their full lengths, and make room for them."""
+        limit = self._learner.sizes.cached_tokens
+        admitted: list[CompletionRequest] = []
+        prompts, reply_tokens, needed = PrefixTree(), 0, 0
+        for request in unfinished:
+            prompts.add(request.prompt)
+            reply_tokens += request.max_tokens
+            if admitted and len(prompts) + reply_tokens > limit:
+                break
+            admitted.append(request)
+            needed = len(prompts) + reply_tokens
+
+        if needed > limit // 4:
+            release_freed_memory()
+        used = {node for request in admitted for node in self._tree.longest_prefix(request.sequence)}
+        if len(self._tree) - len(used) + needed > limit and len(used) < len(self._tree):
+            kept = sorted(used)
+            self._cache.keep_only(kept)
+            self._tree = self._tree.subtree(kept)
+            self._products = None  # They are stored under the nodes' old numbers.
+        return admitted
+
+    def _prefill(self, requests: Sequence[CompletionRequest]) -> list[int]:
+        """Add all but the last token of each request to the tree and to the cache, and return the latest nodes."""
+        sequences = [request.sequence[:-1] for request in requests]
+        first_new = len(self._tree)
+        last_nodes = [self._tree.add(sequence)[-1] if sequence else ROOT for sequence in sequences]
+        self._cache.reserve(len(self._tree) + sum(request.max_tokens - len(request.tokens) for request in requests))
+        size = self._learner.sizes.pass_tokens
+        for start in range(first_new, len(self._tree), size):
+            nodes = range(start, min(start + size, len(self._tree)))
+            self._compute(nodes, PassAttention(self._tree, nodes, self._cache, self._learner.device))
+        return last_nodes
+
+    def _compute(self, nodes: Sequence[int], attention: Attention) -> torch.Tensor:
+        is_small = self._learner.device.type == "cpu" and len(nodes) <= _MOST_ROWS_FOR_FLOAT32_LORA
+        dtype = torch.float32 if is_small else self._learner.dtype
+        if dtype not in self._loras:
+            self._loras[dtype] = self._learner.fuse_loras(dtype)
+        multiply = self._products.saving(nodes) if self._products else FusedLinear.multiply
+        return self._learner.hidden_states(self._tree, nodes, attention, self._loras[dtype], multiply)
+
+    def _draw(
+        self, requests_and_nodes: Sequence[tuple[CompletionRequest, int]], nodes: list[int], hidden_states: torch.Tensor
+    ) -> None:
+        """Append a token to each request. `hidden_states` has a row for each of `nodes`."""
+        row_of_node = {node: row for row, node in enumerate(nodes)}
+        size = self._learner.sizes.logit_rows
+        for start in range(0, len(requests_and_nodes), size):
+            requests, their_nodes = zip(*requests_and_nodes[start : start + size], strict=True)
+            distinct = {node: index for index, node in enumerate(dict.fromkeys(their_nodes))}
+            logits = self._learner.logits(hidden_states[[row_of_node[node] for node in distinct]])
+            if len(distinct) < len(requests):
+                logits = logits.index_select(
+                    0, torch.tensor([distinct[node] for node in their_nodes], device=logits.device)
+                )
+            append_tokens(requests, logits.float())
