@@ -56,22 +56,43 @@ def test_a_model_writes_a_job_from_a_blank_workspace_and_every_call_is_in_the_le
 @pytest.mark.parametrize(
     "bad_response, billed",
     [
-        ((200, {"error": {"code": 502, "message": "provider down"}}, {}), 0),
+        ((200, {"error": {"code": 502, "message": "provider down"}}, {}), None),
         ((200, {"error": "overloaded", "usage": USAGE}, {}), 0.01),
         (reply(("write_file", '{"path": "half'), finish="error"), 0.01),
         (reply(content=""), 0.01),
         ((200, {"choices": [], "usage": USAGE}, {}), 0.01),
-        ((200, "<html>Bad gateway</html>", {}), 0),
+        ((200, "<html>Bad gateway</html>", {}), None),
         (failure(429, "slow down"), 0),
         (failure(503, "no provider"), 0),
         ((500, "", {}), 0),
-        ("drop", 0),
+        (failure(504, "timed out"), None),
+        ("drop", None),
     ],
 )
 def test_a_transient_error_is_retried_with_the_same_request_and_charged_if_billed(server, run, bad_response, billed):
     episode = run([bad_response, SUBMIT])
-    assert (episode["status"], episode["cost_usd"]) == ("completed", pytest.approx(0.01 + billed))
+    assert (episode["status"], episode["cost_usd"]) == (
+        "completed",
+        None if billed is None else pytest.approx(0.01 + billed),
+    )
     assert server.requests[0] == server.requests[1]
+
+
+@pytest.mark.parametrize(
+    "usage, usd",
+    [
+        ({"prompt_tokens": 100, "completion_tokens": 0}, 0.1),
+        ({"input_tokens": 100, "output_tokens": 10}, 0.11),
+        ({"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 150}, 0.15),
+        ({"prompt_tokens": 100, "completion_tokens": None}, None),
+        ({"prompt_tokens": 0, "completion_tokens": 0}, None),
+        ({"total_tokens": 110}, None),
+        ({}, None),
+    ],
+)
+def test_a_cost_is_computed_only_from_both_counts_of_tokens(server, run, usage, usd):
+    prices = ("agent.usd_per_million_input=1000", "agent.usd_per_million_output=1000")
+    assert run([reply(("submit_job", "{}"), usage=usage)], *prices)["cost_usd"] == pytest.approx(usd)
 
 
 def test_a_call_that_hangs_is_retried_and_its_cost_is_unknown(run):

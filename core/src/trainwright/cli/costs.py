@@ -29,10 +29,13 @@ def costs(context: CommandContext, by: tuple[str, ...], export: Path | None) -> 
     if export and export.suffix.lower() not in (".jsonl", ".csv"):
         raise click.UsageError("--export needs a file name that ends in .jsonl or .csv")
     with existing_home(context.settings()) as home:
+        if home:
+            home.calls.book_lost()
         sums = {grouping: home.ledger.by(grouping) if home else [] for grouping in _GROUPINGS}
         total_usd = home.ledger.total_usd(simulated=False) if home else 0.0
         simulated_usd = home.ledger.total_usd(simulated=True) if home else 0.0
         held_usd = home.ledger.held_usd() if home else 0.0
+        assumed_usd = home.ledger.assumed_usd() if home else 0.0
         if export:
             _export_entries(export, home.ledger.entries() if home else ())
     unpriced = sum(row["unpriced"] for row in sums["kind"])
@@ -40,12 +43,15 @@ def costs(context: CommandContext, by: tuple[str, ...], export: Path | None) -> 
     lines = [_table(grouping, sums[grouping]) + "\n" for grouping in by or _GROUPINGS if sums[grouping]]
     total = f"Total: {format_usd(total_usd)}"
     lines.append(f"{total}, and {unpriced} entries of unknown price" if unpriced else total)
+    if assumed_usd:
+        lines.append(f"Counted against the caps for entries of unknown price: {format_usd(assumed_usd)}")
     if held_usd:
         lines.append(f"Set aside for work in flight: {format_usd(held_usd)}")
     if simulated_usd:
         lines.append(f"Simulated, and not in the total: {format_usd(simulated_usd)}")
 
     totals = {"total_usd": total_usd, "simulated_usd": simulated_usd, "held_usd": held_usd, "unpriced": unpriced}
+    totals["assumed_usd"] = assumed_usd
     context.emit({**totals, "kinds": sums["kind"], "gpus": sums["gpu"], "steps": sums["step"]}, "\n".join(lines))
 
 

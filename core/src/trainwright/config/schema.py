@@ -121,6 +121,8 @@ class BudgetSettings(Table):
     episode_tokens: int = Field(default=2_000_000, ge=1)
     run_usd: float | None = Field(default=None, ge=0)
     total_usd: float | None = Field(default=None, ge=0)
+    unknown_costs: Literal["stop", "allow"] = Field(default="stop", exclude_if=lambda value: value == "stop")
+    """What happens under `run_usd` or `total_usd` if an agent's cost can be neither known nor estimated."""
 
 
 class Settings(Table):

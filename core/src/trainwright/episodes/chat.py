@@ -13,7 +13,7 @@ from trainwright.episodes.trajectory import ResumedPolicy, Trajectory
 from trainwright.jobs.result import Progress
 from trainwright.rollout.dialects import agent_dialect
 from trainwright.rollout.loop import perform_call
-from trainwright.rollout.messages import Message, Policy
+from trainwright.rollout.messages import Message, Policy, Turn
 from trainwright.rollout.tools import Tool
 from trainwright.scheduler.budget import AgentMeter, EpisodeBudgetSpent
 from trainwright.tasks.models import installed_call_formats
@@ -32,9 +32,22 @@ class ToolProvider(Protocol):
     async def call(self, name: str, arguments: Mapping[str, Any]) -> str: ...
 
 
+class _MeteredPolicy:
+    """Lets a policy take each turn only when its budgets allow that."""
+
+    def __init__(self, policy: Policy, meter: AgentMeter) -> None:
+        self.profile = profile_of(policy)
+        self._policy = policy
+        self._meter = meter
+
+    async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
+        return await self._meter.take_turn(self._policy, messages, tools)
+
+
 async def play_session(session: EpisodeSession, policy: Policy, services: Services) -> None:
     """Let a policy do the agent's work in a session, within its budget. Turns that are already stored cost nothing."""
-    meter = AgentMeter(services.home.ledger, session.payer)
+    meter = AgentMeter(services.home, session.payer, services.costs_of(session.record.agent))
+    policy = _MeteredPolicy(policy, meter)
     trajectory = Trajectory(Path(session.record.path, "trajectory.jsonl"))
     stored_turns = trajectory.earlier_turns
     if stored_turns:
@@ -48,8 +61,6 @@ async def play_session(session: EpisodeSession, policy: Policy, services: Servic
         trajectory.add(message)
 
     def before_turn() -> None:
-        if turns >= len(stored_turns):
-            meter.check()
         session.report_progress(Progress(stage="agent", step=turns + 1))
 
     task, limits = session.record.task, services.settings.episode

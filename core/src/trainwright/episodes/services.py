@@ -20,6 +20,7 @@ from trainwright.registry import Registry
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.rollout.loop import Example
 from trainwright.scheduler.baselines import BaselineClient
+from trainwright.scheduler.budget import AgentCosts
 from trainwright.scheduler.client import JobClient
 from trainwright.scheduler.provider import create_provider
 from trainwright.store.home import Home
@@ -39,6 +40,7 @@ class Services:
     unsafe_no_sandbox: bool
     _instructions: dict[str, str] = field(default_factory=dict)
     _sandbox_works: bool = False
+    _agent_costs: dict[str, AgentCosts] = field(default_factory=dict)
 
     @functools.cached_property
     def home(self) -> Home:
@@ -85,6 +87,10 @@ class Services:
             check_sandbox(unsafe_no_sandbox=self.unsafe_no_sandbox)
             self._sandbox_works = True
 
+    def costs_of(self, agent: Profile) -> AgentCosts:
+        """Return what this engine's episodes have learnt about an agent's costs."""
+        return self._agent_costs.setdefault(f"{agent.name} {agent.model}", AgentCosts())
+
     def starts_from_starter(self, agent: Profile) -> bool:
         """Return whether an agent is given the family's starter job, and not a blank one."""
         configured = self.settings.episode.workspace
@@ -109,6 +115,7 @@ class Services:
         """Stop the jobs that nobody waits for, and close the home. Both are created again if they are used again."""
         created = vars(self)
         created.pop("baselines", None)
+        self._agent_costs.clear()
         if jobs := created.pop("jobs", None):
             await jobs.close()
         if home := created.pop("home", None):

@@ -6,6 +6,7 @@ from pathlib import Path
 from trainwright.errors import TrainwrightError
 from trainwright.jobs.bundle import Bundle
 from trainwright.store.baselines import Baselines
+from trainwright.store.calls import Calls
 from trainwright.store.database import Database
 from trainwright.store.episodes import Episodes
 from trainwright.store.files import LargeFiles
@@ -27,6 +28,7 @@ class Home:
         self.path = Path(path).expanduser().resolve()
         self.database = Database(self.path / DATABASE, read_only=read_only)
         self.ledger = Ledger(self.database)
+        self.calls = Calls(self.database, self.ledger)
         self.timings = Timings(self.database)
         self._files = files = LargeFiles(self.path)
         self.queue = Queue(self.database, self.ledger, files)

@@ -5,6 +5,7 @@ Simulated dollars are counted separately, so that a simulation meets the caps wi
 
 import math
 import time
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,7 @@ COLUMNS = (
     "simulated",
 )
 _GROUPS = {"kind": "kind", "gpu": "gpu", "step": "run, step"}
+_ASSUMED = "assumed for "
 
 
 class Payer(Stored):
@@ -82,6 +84,16 @@ class Ledger:
                 self.hold(name, usd, payer, simulated=simulated, seconds=seconds)
             return cap
 
+    def assume(self, usd: float, payer: Payer) -> None:
+        """Count an estimate against the caps for good, in place of a cost that is unknown."""
+        if usd:
+            self.hold(f"{_ASSUMED}{payer.episode} {uuid.uuid4().hex}", usd, payer)
+
+    def assumed_usd(self, episode: str | None = None) -> float:
+        """Return the sum of those estimates, for one episode or for the whole home."""
+        pattern = f"{_ASSUMED}{episode} *" if episode else f"{_ASSUMED}*"
+        return float(self._db.value("SELECT TOTAL(usd) FROM holds WHERE name GLOB ?", pattern))
+
     def release(self, name: str) -> None:
         """End the hold of this name."""
         self._db.execute("DELETE FROM holds WHERE name = ? OR lapses < ?", name, time.time())
@@ -109,7 +121,8 @@ class Ledger:
 
     def held_usd(self) -> float:
         """Return the real money that is held for work under way."""
-        return float(self._db.value("SELECT TOTAL(usd) FROM holds WHERE NOT simulated AND lapses > ?", time.time()))
+        sql = "SELECT TOTAL(usd) FROM holds WHERE NOT simulated AND lapses > ? AND name NOT GLOB ?"
+        return float(self._db.value(sql, time.time(), f"{_ASSUMED}*"))
 
     def episode_usd(self, episode: str) -> float | None:
         """Return an episode's total cost, or None if the price of any part is unknown."""

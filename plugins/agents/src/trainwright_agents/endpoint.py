@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -31,6 +32,7 @@ from trainwright_agents.replies import (
     RejectedRequestError,
     TransientError,
     Usage,
+    may_have_been_billed,
     parse_body,
     read_turn,
     read_usage,
@@ -41,9 +43,20 @@ from trainwright_agents.setup_faults import ContextWatch, ToolsWatch, check_call
 
 _KEY_VARIABLE_BY_HOST = {"openrouter.ai": "OPENROUTER_API_KEY", "api.openai.com": "OPENAI_API_KEY"}
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)", re.IGNORECASE)
+_CONNECTION_SETTINGS = (
+    "api_key_env",
+    "check_context",
+    "retries",
+    "retry_seconds",
+    "timeout_seconds",
+    "usd_per_million_input",
+    "usd_per_million_output",
+)
 _MAX_BACKOFF_SECONDS = 60
 _MAX_RETRY_AFTER_SECONDS = 300.0
 _NO_USAGE = Usage(input_tokens=0, output_tokens=0, usd=None)
+_TEMPLATE_TOKENS = 1000
+"""More than a chat template adds to a request's own text."""
 _FEWEST_OUTPUT_TOKENS = 16
 """The lowest token limit that the Responses route accepts."""
 _MIN_SECRET_LENGTH = 8
@@ -57,6 +70,10 @@ class OpenAIAgent(Agent):
 
     name = "openai"
     Config = EndpointConfig
+
+    def identity(self) -> dict[str, Any]:
+        """Leave out the settings that cannot change a reply, so that changing one buys no episode again."""
+        return {name: value for name, value in super().identity().items() if name not in _CONNECTION_SETTINGS}
 
     def policy(self, family: Family, task: Task, seed: int) -> Policy:
         """Return a policy for one episode. Raise ConfigError if the model or a valid API key is missing."""
@@ -94,6 +111,10 @@ class EndpointPolicy:
         self._token_limit_field = "max_completion_tokens" if host == "api.openai.com" else "max_tokens"
         # The known hosts refuse a prompt that is too long, and their counts can change with the provider behind them.
         self._context_watch = ContextWatch() if config.check_context and host not in _KEY_VARIABLE_BY_HOST else None
+        self._is_free = config.usd_per_million_input == config.usd_per_million_output == 0
+        has_prices = config.usd_per_million_input is not None
+        self.reports_costs = has_prices or {"openrouter.ai": True, "api.openai.com": False}.get(host or "")
+        """Whether the cost of each request will be known, or None if that remains to be seen."""
         self.profile = Profile(
             name=OpenAIAgent.name,
             model=config.model,
@@ -101,6 +122,15 @@ class EndpointPolicy:
             brief=config.brief,
             workspace="starter" if config.brief else "blank",
         )
+
+    def max_cost(self, messages: Sequence[Message], tools: Sequence[Tool]) -> float | None:
+        """Return the most that one request can cost at the configured prices, or None if nothing limits that."""
+        if self._is_free:
+            return 0.0
+        if self._config.max_tokens is None:
+            return None
+        request_bytes = len(json.dumps(self._build_request(messages, tools, None)))  # No token is less than a byte.
+        return self._cost_of(Usage(request_bytes + _TEMPLATE_TOKENS, self._config.max_tokens, None, has_counts=True))
 
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the model's next turn. Raise InfrastructureFault on a permanent error or after the last retry."""
@@ -199,6 +229,8 @@ class EndpointPolicy:
                 "If the model is slow, raise agent.timeout_seconds."
             ) from None
         except openai.APIConnectionError as error:
+            if not type(error.__cause__).__name__.startswith(("Connect", "Proxy", "Unsupported")):
+                charge(0, 0, None)  # The connection broke after the request was sent.
             message = f"cannot reach {config.base_url}: {error.__cause__ or error} (check --base-url and the network)"
             raise TransientError(redact(message, self._key)) from None
         except asyncio.CancelledError:
@@ -215,19 +247,19 @@ class EndpointPolicy:
         self._latest_usage = usage or _NO_USAGE
         if usage is not None or (response.status_code == 200 and "choices" in body):
             self._record_cost(usage)
+        elif may_have_been_billed(response.status_code, body):
+            charge(0, 0, None)
         return response.status_code, body, response.headers.get("retry-after")
 
     def _record_cost(self, usage: Usage | None) -> None:
-        if usage is None:
-            usage, usd = _NO_USAGE, None
-        else:
-            usd = self._cost_of(usage)
+        usage = usage or _NO_USAGE
+        usd = self._cost_of(usage)
         if usd is None and not self._warned_about_cost:
             self._warned_about_cost = True
-            log.warning(
-                "dollar budgets cannot be enforced",
-                cause="the endpoint reports no cost: set agent.usd_per_million_input and agent.usd_per_million_output",
-            )
+            cause = "the endpoint reports no cost: set agent.usd_per_million_input and agent.usd_per_million_output"
+            if not usage.has_counts:
+                cause = "the endpoint reports neither a cost nor the counts of tokens"
+            log.warning("dollar budgets cannot be enforced", cause=cause)
         charge(usage.input_tokens, usage.output_tokens, usd)
 
     def _cost_of(self, usage: Usage) -> float | None:
@@ -236,6 +268,6 @@ class EndpointPolicy:
             return usage.usd
         input_price = self._config.usd_per_million_input
         output_price = self._config.usd_per_million_output
-        if input_price is None or output_price is None:
+        if input_price is None or output_price is None or not (usage.has_counts or self._is_free):
             return None
         return (usage.input_tokens * input_price + usage.output_tokens * output_price) / 1e6

@@ -12,6 +12,8 @@ from typing import Any
 from trainwright import InfrastructureFault, ToolCall, Turn, parse_call
 
 _TRANSIENT_STATUSES = (408, 409, 425, 429)
+_GATEWAY_FAILURES = (408, 502, 504, 520, 524)
+"""With these statuses, a proxy has lost the reply of a model that may have finished."""
 _CONTEXT_OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum context|prompt is too long|maximum model length", re.IGNORECASE
 )
@@ -56,6 +58,8 @@ class Usage:
     input_tokens: int
     output_tokens: int
     usd: float | None
+    has_counts: bool = False
+    """Whether the endpoint reported both counts, so that a cost can be computed from them."""
 
 
 def parse_body(text: str) -> dict[str, Any]:
@@ -81,11 +85,26 @@ def read_usage(body: dict[str, Any]) -> Usage | None:
     usage = body.get("usage")
     if not isinstance(usage, dict):
         return None
-    return Usage(
-        input_tokens=int(_read_amount(usage.get("prompt_tokens")) or 0),
-        output_tokens=int(_read_amount(usage.get("completion_tokens")) or 0),
-        usd=_read_amount(usage.get("cost")),
-    )
+
+    def count(*names: str) -> int:
+        return next((int(amount) for name in names if (amount := _read_amount(usage.get(name)))), 0)
+
+    input_tokens = count("prompt_tokens", "input_tokens")
+    output_names = ("completion_tokens", "output_tokens")
+    has_output_count = any(_read_amount(usage.get(name)) is not None for name in output_names)
+    # Some endpoints bill reasoning tokens that only the total includes.
+    output_tokens = max(count(*output_names), count("total_tokens") - input_tokens if input_tokens else 0)
+    # No prompt is empty, so a count of zero is a placeholder.
+    has_counts = input_tokens > 0 and (has_output_count or output_tokens > 0)
+    return Usage(input_tokens, output_tokens, _read_amount(usage.get("cost")), has_counts)
+
+
+def may_have_been_billed(status: int, body: dict[str, Any]) -> bool:
+    """Return whether a response without usage leaves it open that the model did its work."""
+    error = body.get("error")
+    if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45][0-9][0-9]", str(error.get("code"))):
+        status = int(error["code"])
+    return status == 200 or status in _GATEWAY_FAILURES
 
 
 def read_turn(status: int, body: dict[str, Any], retry_after: str | None) -> Turn:

@@ -41,9 +41,6 @@ def _items_of(message: Message) -> Iterator[dict[str, Any]]:
 def as_chat_completion(body: dict[str, Any]) -> dict[str, Any]:
     """Return a response in the form of a chat completion. An error is returned as it is."""
     completion = dict(body)
-    if isinstance(usage := body.get("usage"), dict):
-        counts = {"prompt_tokens": usage.get("input_tokens"), "completion_tokens": usage.get("output_tokens")}
-        completion["usage"] = usage | counts
     if not isinstance(body.get("output"), list):
         return completion
     parts, calls, reasoning = [], [], []

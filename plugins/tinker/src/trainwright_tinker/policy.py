@@ -28,6 +28,10 @@ class TinkerPolicy:
         self._prices = prices
         self.profile = config.profile()
 
+    def max_cost(self, messages: Sequence[Message], tools: Sequence[Tool]) -> float | None:
+        """Return the cost of a turn that fills the context, which no turn can exceed."""
+        return self._prices.turn_cost(self._config.context_tokens, 0, self._config.max_tokens)
+
     async def act(self, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Return the agent's next turn. Raise InfrastructureFault if Tinker fails to sample."""
         prompt = self._chat.build_prompt(messages, tools)
@@ -44,6 +48,8 @@ class TinkerPolicy:
         except SDK_ERRORS as error:
             if _CONTEXT_OVERFLOW.search(str(error)):
                 return Turn(stop_reason="context")
+            if isinstance(error, tinker.APIConnectionError):
+                charge(0, 0, None)  # The reply was lost, but the request may have been billed.
             raise InfrastructureFault(f"Tinker could not sample: {error}") from error
         if not isinstance(sampled, ReplayedReply):
             usd = self._prices.turn_cost(len(prompt), sampled.prompt_cache_hit_tokens, len(sampled.tokens))
