@@ -42,6 +42,8 @@ def test_a_stop_signal_leaves_no_process_and_keeps_the_baseline_and_the_workspac
     _, err = process.communicate(timeout=60)
     assert process.returncode == 128 + signal_number
     assert "Traceback" not in err
+    assert "its baseline is kept; the agent's" in err and "had no checkpoint yet, and will start again" in err
+    assert "trainwright run --resume ep-" in err
     assert not any(map(alive, children))
     lab.release("train")
     (episode,) = lab.json("runs")
@@ -53,7 +55,7 @@ def test_a_stop_signal_leaves_no_process_and_keeps_the_baseline_and_the_workspac
 def test_ctrl_c_during_the_evaluation_keeps_the_training(lab):
     process = start_and_hold(lab, "evaluate")
     os.killpg(process.pid, signal.SIGINT)
-    process.communicate(timeout=60)
+    assert "its training has finished, and is kept" in process.communicate(timeout=60)[1]
     lab.release("evaluate")
     assert lab.json("run")["status"] == "completed"
     assert (len(lab.arrivals("train")), len(lab.arrivals("evaluate"))) == (1, 2)

@@ -1,9 +1,15 @@
 """Which failures count against the agent and which are retried. The jobs run in the real runner's process."""
 
+import shutil
+import types
+
 import pytest
 
+import trainwright as tw
 from lab import TASK
-from stand_ins import SUBMIT, Script, edit
+from stand_ins import PAUSE_SECONDS, SUBMIT, Script, edit
+from trainwright.jobs.blame import fault_in_training
+from trainwright.jobs.pace import Pace
 
 
 @pytest.mark.parametrize(
@@ -16,6 +22,10 @@ from stand_ins import SUBMIT, Script, edit
         ("train", ["infra"], "completed", 2),
         ("train", ["infra", "disk"], "infra_failed", 2),
         ("train", ["term", "term"], "infra_failed", 2),
+        ("train", ["bug", "bug"], "job_failed", 2),
+        ("train", ["native_disk", "native_disk"], "infra_failed", 2),
+        ("save", ["bug", "bug"], "infra_failed", 2),
+        ("save", ["kill", "kill"], "infra_failed", 2),
         ("prepare", ["kill", "kill"], "infra_failed", 2),
         ("evaluate", ["kill", "kill"], "infra_failed", 2),
         ("baseline", ["infra", "infra"], "infra_failed", 2),
@@ -67,3 +77,70 @@ async def test_the_time_limit_ends_a_trainer_that_hangs(lab):
     lab.hold("train")
     episode = await lab.episode(Script(SUBMIT))
     assert (episode.status, episode.error) == ("job_failed", "training ran past its limit of 0.5 s")
+
+    lab.release("train")
+    (lab.folder / "task.toml").write_text(TASK + "[limits]\ntrain_seconds = 0.5\n")
+    await lab.episode(Script(SUBMIT))
+    assert len(lab.arrivals("train")) == 2, "a timeout depends on the machine, so it must not be reused"
+
+
+async def test_a_pause_counts_neither_against_the_limit_nor_as_training_time(lab):
+    (lab.folder / "task.toml").write_text(TASK + f"[limits]\ntrain_seconds = {PAUSE_SECONDS - 0.5}\n")
+    lab.fail("train", "pause")
+    episode = await lab.episode(Script(SUBMIT))
+    assert (episode.status, len(lab.arrivals("train"))) == ("completed", 1)
+    assert episode.train_seconds < PAUSE_SECONDS
+
+
+async def test_a_repeated_crash_is_tried_again_for_the_next_episode(lab):
+    lab.fail("train", "kill", "kill")
+    assert (await lab.episode(Script(SUBMIT))).status == "job_failed"
+    assert (await lab.episode(Script(SUBMIT))).status == "completed"
+
+
+def test_a_failure_that_must_recur_is_reused_until_the_user_retries_it(lab):
+    lab.fail("train", "nan")
+    first = lab.json("run")
+    _, report, _ = lab.cli("run")
+    assert "trainwright retry" in report and len(lab.arrivals("train")) == 1
+    retried = lab.json("retry", first["id"])
+    assert (retried["status"], retried["cached"], retried["seed"]) == ("completed", False, first["seed"])
+    assert lab.json("show", first["id"])["status"] == "job_failed"
+    assert lab.json("run")["post"] == retried["post"]
+    assert lab.json("retry")["cached"] and len(lab.arrivals("train")) == 2
+
+
+@pytest.mark.parametrize(
+    "error, free_bytes, kind",
+    [
+        (RuntimeError("unforeseen"), 10**10, "unexplained"),
+        (RuntimeError("unforeseen"), 10**6, "infrastructure"),
+        (tw.JobFault("the loss is NaN"), 10**6, "job"),
+        (tw.EnvironmentFault("raised", "OSError: No space left on device"), 10**10, "job"),
+        (tw.EnvironmentFault("raised", "OSError: No space left on device"), 10**6, "infrastructure"),
+        (tw.EnvironmentFault("crashed", "the process ended with status -9", fatal=True), 10**10, "unexplained"),
+        (tw.EnvironmentFault("raised", "the process ended with status -9"), 10**10, "job"),
+    ],
+)
+def test_the_machines_health_decides_and_not_the_words_of_agent_code(folder, monkeypatch, error, free_bytes, kind):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=free_bytes))
+    assert fault_in_training(error, str(error), folder, steps_are_done=False).kind == kind
+
+
+def test_a_corrected_task_does_not_run_its_old_request(lab):
+    for gigabytes, code in ((240, 1), (24, 0)):
+        (lab.folder / "task.toml").write_text(TASK + f"[limits]\ngpu_memory_gb = {gigabytes}\n")
+        lab.json("run", "--provider", "mock", code=code)
+
+
+@pytest.mark.parametrize(
+    "step_ends, stage_keys, first_warning",
+    [([30], {}, 1), ([15, 30], {}, 2), ([15, 16, 17], {}, None), ([30, 60], {"max_seconds": 90}, None)],
+)
+def test_the_pace_warns_as_soon_as_the_limit_is_out_of_reach(step_ends, stage_keys, first_warning):
+    pace = Pace([types.SimpleNamespace(steps=10, **stage_keys)], limit_seconds=100)
+    warnings = [
+        pace.warning({"step": step, "seconds": end}, began)
+        for step, (began, end) in enumerate(zip([0, *step_ends], step_ends, strict=False), 1)
+    ]
+    assert next((step for step, warning in enumerate(warnings, 1) if warning), None) == first_warning

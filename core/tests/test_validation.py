@@ -23,6 +23,7 @@ RUBRIC = [correct]
 JOB = 'base_model = "HuggingFaceTB/SmolLM2-135M-Instruct"\n'
 # The tests replace these lines of ENVIRONMENT, which end make_task, correct and calc.
 RETURN_ITEM = 'return {"prompt": f"Start with {a}. Add {b}.", "answer": str(a + b)}'
+IS_RIGHT = "rollout.answer == task['answer']"
 RETURN_SCORE = 'return float(rollout.answer == task["answer"])'
 RETURN_RESULT = 'return str(eval(expression, {"__builtins__": {}}))'
 BYTE_ORDER_MARK = "\ufeff"
@@ -103,6 +104,21 @@ def with_solve(body):
         (RETURN_SCORE, "return '1'", "rubric_not_finite", 8, "returned '1'"),
         (RETURN_SCORE, "return 1.0", "rubric_flat", 8, "scores 1 and an empty reply 1"),
         (RETURN_SCORE, "return (rollout.answer == task['answer']) - len(rollout.calls)", "rubric_flat", 8, "scores -1"),
+        (RETURN_SCORE, f"return 1 if {IS_RIGHT} else 2 * bool(rollout.answer)", "rubric_inverted", 8, "'no idea'"),
+        (
+            RETURN_SCORE,
+            f"return 1 if {IS_RIGHT} else 2 * str(rollout.answer).isdigit()",
+            "rubric_inverted",
+            8,
+            "item's",
+        ),
+        (
+            RETURN_SCORE,
+            f"return ({IS_RIGHT}) + 2 * any(c.error for c in rollout.calls)",
+            "rubric_inverted",
+            8,
+            "failed",
+        ),
         (*with_solve("return 42"), "solve", 11, "solve must return"),
         (*with_solve("return task['steps']"), "solve", 12, "KeyError"),
         (*with_solve("return [('calc', {'expression': '1/0'})], task['answer']"), "tool_failed", 6, "division by zero"),

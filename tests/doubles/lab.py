@@ -63,7 +63,7 @@ class Lab:
     """A folder with a config, a task and two stand-in models.
 
     The stand-in trainer and evaluator run in other processes, so a test controls them through files in `signals`.
-    They stop at four stages: "prepare", "train", "evaluate" and "baseline". See `stand_ins.reach_stage`.
+    They stop at the stages "baseline", "prepare", "train", "save" and "evaluate". See `stand_ins.reach_stage`.
     """
 
     def __init__(self, folder, monkeypatch, capsys):

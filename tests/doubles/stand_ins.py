@@ -10,6 +10,7 @@ import json
 import os
 import re
 import signal
+import subprocess
 import time
 import zlib
 from pathlib import Path
@@ -18,6 +19,7 @@ import trainwright as tw
 
 SKILL_PER_STEP = 4
 DEFAULT_SKILL = 20
+PAUSE_SECONDS = 4
 
 
 class StandInModel:
@@ -85,6 +87,13 @@ def cause_fault(name):
             raise tw.InfrastructureFault("the device fell off the bus")
         case "disk":
             raise OSError(28, "No space left on device")
+        case "native_disk":
+            raise RuntimeError("Error while serializing: I/O error: No space left on device (os error 28)")
+        case "bug":
+            raise RuntimeError("something unforeseen")
+        case "pause":
+            subprocess.Popen(["sh", "-c", f"sleep {PAUSE_SECONDS}; kill -CONT {os.getpid()}"])
+            os.kill(os.getpid(), signal.SIGSTOP)
         case "nan":
             raise tw.JobFault("the loss is NaN")
 
@@ -103,6 +112,7 @@ class Trainer(tw.InnerTrainer):
         for step in range(training.settings.steps):
             rollouts = [await training.play(item, StandInModel(50)) for item in training.tasks(step)]
             training.report(step, rollouts, tokens=10)
+        reach_stage("save")
         adapter.mkdir()
         skill = base_skill(training.model) + SKILL_PER_STEP * training.settings.steps
         (adapter / "skill").write_text(str(skill))

@@ -141,7 +141,8 @@ class Engine:
         """Let a policy write a job, and then train and score that job. `seed` seeds the training.
 
         An episode with a `key` is paid for only once in this home. If an earlier episode with that key has a reward or
-        a job, that episode is returned or finished, and the policy is not used.
+        a job, that episode is returned or finished, and the policy is not used. If it was stopped before that, the
+        policy takes over where its stored turns end.
         """
         return await clients.run_episode(self._services, task, policy, seed, self._run_id, key)
 
@@ -164,6 +165,10 @@ class Engine:
         still runs only in the sandbox.
         """
         return await clients.run_job(self._services, task, job, seed, author)
+
+    async def retry(self, id: str) -> Episode:
+        """Run an episode's job as a new episode. It is trained again if it had failed, or if its weights are gone."""
+        return await clients.retry(self._services, self.episode(id))
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
         """Play only the agent's part, with no baselines, training or record. Returns whether its job was valid."""

@@ -17,6 +17,7 @@ from toy_agent import compact, make_experimenter
 from toy_models import BREVITY_JOB_EDITS, BREVITY_REWARD_EDITS, length_reduction, make_length_aware_toy
 from trainwright import evidence
 from trainwright.json_lines import read_json_lines
+from trainwright_torch import imitation
 
 
 def adapter_weights(folder):
@@ -132,6 +133,23 @@ async def test_a_resumed_run_ends_with_the_same_weights_as_an_uninterrupted_run(
     torch.testing.assert_close(final_weights(uninterrupted), final_weights(resumed), atol=1e-5, rtol=0)
     assert not torch.allclose(checkpoint_weights(interrupted, 1), final_weights(resumed), atol=1e-4)
     assert all(step["metrics"]["logprob_gap"] < 1e-3 for step in resumed["steps"])
+
+
+async def test_imitation_continues_after_its_last_finished_step(train_agent, monkeypatch):
+    uninterrupted, step, calls = await train_agent(1), imitation.supervised_step, []
+
+    def failing_in_the_second_step(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            raise InterruptedError
+        return step(*arguments)
+
+    monkeypatch.setattr(imitation, "supervised_step", failing_in_the_second_step)
+    with pytest.raises(InterruptedError):
+        await train_agent(1)
+    resumed = await train_agent(1, resume="latest")
+    assert len(calls) == 3 and not list(Path(resumed["path"]).rglob("imitation.*"))
+    assert torch.equal(checkpoint_weights(resumed, 0), checkpoint_weights(uninterrupted, 0))
 
 
 async def test_an_episode_without_a_reward_is_left_out_of_its_group(train_agent):

@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 from trainwright.archive import Archive
+from trainwright.cli.interruption import describe_what_was_kept
 from trainwright.cli.log_file import logging_to
 from trainwright.cli.progress import ProgressPrinter
-from trainwright.cli.terminal import printable
-from trainwright.config.layers import Assignment, merge_layers, read_layers
+from trainwright.cli.terminal import print_note, printable
+from trainwright.config.layers import Assignment, dropped_weights_warning, merge_layers, read_layers
 from trainwright.config.schema import Settings
 from trainwright.engine import Engine
+from trainwright.episodes.origin import ORIGIN_FILE, read_origin
 from trainwright.inputs.tables import flatten
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.registry import Registry
@@ -30,8 +32,8 @@ _SIGNALS_TO_EXIT_AT_ONCE = 3
 class Interrupted(Exception):
     """Raised when a signal has stopped a command's work."""
 
-    def __init__(self, signal_number: int) -> None:
-        super().__init__("interrupted; finished work is saved")
+    def __init__(self, signal_number: int, kept: str) -> None:
+        super().__init__(f"interrupted. {kept}")
         self.exit_code = 128 + signal_number
 
 
@@ -66,6 +68,7 @@ class CommandContext:
     def __init__(self, _options: SharedOptions, _output: TextIO) -> None:
         self._options = _options
         self._output = _output
+        self._reward_warning: str | None = None
 
     @property
     def as_json(self) -> bool:
@@ -89,8 +92,15 @@ class CommandContext:
                 fallbacks += [(key, value, run) for key, value in flatten(archive.run(run)["settings"])]
         if defaults:
             fallbacks += [(tuple(key.split(".")), value, "default") for key, value in defaults.items()]
-        options = self._options
-        return merge_layers([fallbacks, *read_layers(options.config_file, options.overrides), options.flags])
+        return self._merge([fallbacks, *self._layers(), self._options.flags])
+
+    def _layers(self) -> list[list[Assignment]]:
+        return read_layers(self._options.config_file, self._options.overrides)
+
+    def _merge(self, layers: list[list[Assignment]]) -> Settings:
+        settings = merge_layers(layers)
+        self._reward_warning = dropped_weights_warning(layers, settings)
+        return settings
 
     def find_checkpoint(self, name: str) -> Checkpoint | None:
         """Return the checkpoint of this name, or None if there is no home. Raises TrainwrightError if none matches."""
@@ -109,10 +119,14 @@ class CommandContext:
         command should let through, because it sets the exit code.
         """
         settings = settings or self.settings()
+        if self._reward_warning:
+            print_note(f"warning: {self._reward_warning}")
+            self._reward_warning = None
+        printer = ProgressPrinter(many_episodes=many)
         engine = Engine(
             settings,
             registry=self.registry,
-            on_progress=ProgressPrinter(many_episodes=many),
+            on_progress=printer,
             unsafe_no_sandbox=self._options.unsafe_no_sandbox,
         )
         received_signals: list[int] = []
@@ -127,7 +141,9 @@ class CommandContext:
             with logging_to(settings.home.expanduser(), debug=self._options.debug):
                 return asyncio.run(run_work())
         except asyncio.CancelledError:
-            raise Interrupted(received_signals[0] if received_signals else signal.SIGINT) from None
+            with existing_home(settings) as home:
+                kept = describe_what_was_kept(home, printer.episode_ids) if home else "Nothing had been stored"
+            raise Interrupted(received_signals[0] if received_signals else signal.SIGINT, kept) from None
 
     def emit(self, value: Any, text: str) -> None:
         """Print the command's result: `value` as JSON if `--json` was given, and otherwise `text`.
@@ -144,6 +160,16 @@ class CliContext(CommandContext):
         super().__init__(options, output)
         self.options = options
         self.output = output
+
+    def settings_for_workspace(self, folder: Path) -> Settings:
+        """Return the settings, in which the task that the workspace remembers comes before the config file's."""
+        origin = read_origin(folder)
+        remembered = origin.settings(folder) if origin else {}
+        layer: list[Assignment] = [((key,), value, str(folder / ORIGIN_FILE)) for key, value in remembered.items()]
+        config_file, *others = self._layers()
+        if any(key == ("task",) for assignments in (*others, self.options.flags) for key, _, _ in assignments):
+            layer = []
+        return self._merge([config_file, layer, *others, self.options.flags])
 
 
 @contextlib.contextmanager

@@ -21,6 +21,8 @@ from trainwright.cli.new import new
 from trainwright.cli.options import shared_options
 from trainwright.cli.plugin_group import GroupWithPlugins
 from trainwright.cli.plugins import plugins
+from trainwright.cli.prune import prune
+from trainwright.cli.retry import retry
 from trainwright.cli.run import run
 from trainwright.cli.runs import runs
 from trainwright.cli.setup import setup
@@ -40,6 +42,7 @@ _COMMANDS = [
     # Play episodes.
     run,
     train,
+    retry,
     # Write a job by hand.
     init,
     validate,
@@ -59,6 +62,7 @@ _COMMANDS = [
     setup,
     baselines,
     worker,
+    prune,
     # Extend Trainwright.
     new,
 ]

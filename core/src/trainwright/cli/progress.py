@@ -17,8 +17,17 @@ class ProgressPrinter:
         self._started = time.monotonic()
         self._printed_part: dict[tuple[str, str], int] = {}
         """The hundredth of each long activity that was printed last, by episode and activity."""
+        self.episode_ids: dict[str, None] = {}
+        """The episodes that have reported progress, in order."""
+        self._warnings: set[tuple[str, str]] = set()
 
     def __call__(self, episode: str, progress: Progress) -> None:
+        if episode:
+            self.episode_ids[episode] = None
+        if progress.warning and (episode, progress.warning) not in self._warnings:
+            self._warnings.add((episode, progress.warning))
+            name = f"{episode[-8:]}: " if self._many_episodes and episode else ""
+            print_note(f"warning: {name}{progress.warning}")
         if self._is_silent(progress) or self._is_too_soon(episode, progress):
             return
         parts = [f"[{format_duration(time.monotonic() - self._started)}]"]

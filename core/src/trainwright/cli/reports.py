@@ -64,6 +64,8 @@ def run_report(run: Mapping[str, Any]) -> str:
 
 def _status(episode: Episode) -> str:
     status = with_mark(episode.status, "simulated", episode.simulated)
+    if episode.status == "job_failed" and episode.cached:
+        return f"{status}: {episode.error} (a stored failure; `trainwright retry` runs the job again)"
     return f"{status}: {episode.error}" if episode.error else status
 
 
@@ -112,7 +114,12 @@ def _training_rows(episode: Episode) -> list[Row]:
     if trained is None:
         return []
     layers = ", ".join(trained.sandbox) or "none"
-    return [("training", f"{format_duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}")]
+    rows: list[Row] = [
+        ("training", f"{format_duration(trained.seconds)}, {trained.tokens:,} tokens; sandbox: {layers}")
+    ]
+    if episode.weights == "missing":
+        rows.append(("weights", f"deleted; `trainwright retry {episode.id}` trains them again"))
+    return rows
 
 
 def _score_rows(episode: Episode) -> list[Row]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from trainwright.cli.context import CommandContext
+from trainwright.cli.context import CliContext
 from trainwright.cli.options import folder_argument, provider_option, seed_option, shared_options, task_options
 from trainwright.cli.reports import episode_report
 
@@ -16,8 +16,9 @@ from trainwright.cli.reports import episode_report
 @seed_option
 @shared_options
 @click.pass_obj
-def submit(context: CommandContext, folder: Path) -> int:
+def submit(context: CliContext, folder: Path) -> int:
     """Train and score a workspace."""
-    episode = context.run(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed))
+    settings = context.settings_for_workspace(folder)
+    episode = context.run(lambda engine: engine.submit(engine.task(), folder, engine.settings.seed), settings)
     context.emit(episode.summary(), episode_report(episode))
     return 0 if episode.passed and episode.reward is not None else 1

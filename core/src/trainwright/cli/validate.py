@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from trainwright.cli.context import CommandContext
+from trainwright.cli.context import CliContext
 from trainwright.cli.options import folder_argument, shared_options, task_options
 
 
@@ -13,9 +13,9 @@ from trainwright.cli.options import folder_argument, shared_options, task_option
 @task_options
 @shared_options
 @click.pass_obj
-def validate(context: CommandContext, folder: Path) -> int:
+def validate(context: CliContext, folder: Path) -> int:
     """Check a workspace, and list its problems."""
-    verdict = context.run(lambda engine: engine.validate(engine.task(), folder))
+    verdict = context.run(lambda engine: engine.validate(engine.task(), folder), context.settings_for_workspace(folder))
     problems = [problem.model_dump() for problem in verdict.problems]
     text = "\n".join(f"{problem} [{problem.code}]" for problem in verdict.problems)
     context.emit({"ok": verdict.ok, "problems": problems}, text or "The workspace is valid.")

@@ -67,6 +67,23 @@ def merge_layers(layers: Iterable[Sequence[Assignment]]) -> Settings:
     return Settings.from_table(table, sources)
 
 
+def dropped_weights_warning(layers: Sequence[Sequence[Assignment]], settings: Settings) -> str | None:
+    """Return a warning if a flag or a variable that sets one weight has thereby dropped the default weights."""
+    assignments = [(key, source) for layer in layers for key, _, source in layer if key[:2] == ("reward", "weights")]
+    if not assignments or any(len(key) == 2 for key, _ in assignments):  # A whole table is meant to replace them.
+        return None
+    if not all(source == "--set" or VARIABLE_PREFIX in source.upper() for _, source in assignments):
+        return None
+    weights = settings.reward.weights
+    if not (dropped := [name for name in defaults.REWARD_WEIGHTS if name not in weights]):
+        return None
+    reward = " + ".join(f"{weight:g} x {name}" for name, weight in weights.items())
+    return (
+        f"setting a weight replaces all the default weights, so the reward no longer has {' or '.join(dropped)}. "
+        f"The reward in force is {reward}"
+    )
+
+
 def _nested_table(table: dict[str, Any], key: Key) -> dict[str, Any]:
     for name in key:
         if not isinstance(table.get(name), dict):

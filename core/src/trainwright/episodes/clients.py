@@ -38,6 +38,7 @@ def new_session(services: Services, task: Task, agent: Profile, seed: int, run: 
         step=services.home.runs.count_steps(run) + 1 if run else None,
         simulated=services.jobs.provider.simulated,
         reward_settings=services.reward.settings,
+        widened_interval=True,
         path=str(services.home.episodes.folder / id),
     )
     return _session_of(services, record)
@@ -62,6 +63,9 @@ async def run_episode(
         return earlier
     if earlier and earlier.passed:
         return await _finish_submitted(services, earlier)
+    # A run needs the log-probabilities of its agent's turns, which a replay of the stored turns would not give.
+    if earlier and not run and _can_continue(services, earlier, task, profile_of(policy), seed):
+        return await _play(services, _session_of(services, earlier), policy)
     session = new_session(services, task, profile_of(policy), seed, run)
     if key:
         services.home.episodes.name(session.record, key)
@@ -102,6 +106,21 @@ async def run_job(services: Services, task: Task, job: Job, seed: int, author: s
     return await submit_files(services, task, Profile(name=author, scripted=True), seed, files, Verdict(job=job))
 
 
+async def retry(services: Services, record: Episode) -> Episode:
+    """Forget the stored failures and lost weights of an episode's jobs, and run its submitted job as a new episode."""
+    jobs = services.jobs
+    if record.simulated != jobs.provider.simulated:
+        raise TrainwrightError(f"{record.id} began with another provider: name it with --provider")
+    for experiment in record.experiments:
+        if experiment.key and experiment.result and experiment.result.fault:
+            services.home.queue.forget_result(experiment.key, experiment.result)
+    recipe = services.home.episodes.recipe(record)
+    await jobs.forget_unusable_result(
+        jobs.train_request(recipe), await jobs.eval_request(record.task, recipe.model, record.split)
+    )
+    return await run_job(services, record.task, recipe.job, record.seed, "retry")
+
+
 async def rehearse(services: Services, task: Task, policy: Policy) -> bool:
     agent, limits = profile_of(policy), services.settings.episode
     files = services.first_files(task, starter=services.starts_from_starter(agent))
@@ -121,6 +140,11 @@ def create_policy(services: Services, task: Task, seed: int, agent: str | None =
         plugin = registry.get("agent", agent)()
     policy: Policy = plugin.policy(family_of(task, registry), task, seed)
     return policy
+
+
+def _can_continue(services: Services, record: Episode, task: Task, agent: Profile, seed: int) -> bool:
+    wanted = (task, agent, seed, None, services.settings.eval.split, services.jobs.provider.simulated)
+    return (record.task, record.agent, record.seed, record.run, record.split, record.simulated) == wanted
 
 
 def _session_of(services: Services, record: Episode) -> EpisodeSession:

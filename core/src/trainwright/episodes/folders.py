@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from trainwright.disk import write_atomically
+from trainwright.episodes.origin import warn_if_task_differs, write_origin
 from trainwright.episodes.services import Services
 from trainwright.episodes.workspace import Workspace, read_folder
-from trainwright.errors import TrainwrightError
+from trainwright.errors import ConfigError, TrainwrightError
 from trainwright.jobs.problem import Verdict
-from trainwright.tasks.loading import family_of
+from trainwright.tasks.loading import family_of, load_task
 from trainwright.tasks.task import Task
 
 
@@ -22,11 +23,18 @@ def create_folder(services: Services, task: Task, folder: Path, *, starter: bool
     Workspace(files, mirror=folder)
     for name, text in data.items():
         write_atomically(folder / name, text)
+    settings = services.settings
+    try:
+        is_from_settings = load_task(settings.task, services.registry, settings) == task
+    except ConfigError:
+        is_from_settings = False
+    write_origin(folder, task, *((settings.task, settings.base_model) if is_from_settings else (None, None)))
 
 
 async def validate_folder(services: Services, task: Task, folder: Path) -> tuple[dict[str, str], Verdict]:
     """Return the files of a folder that could be read, and the result of validating them."""
     files, problems = read_folder(folder, family_of(task, services.registry).data())
+    warn_if_task_differs(folder, task)
     verdict = await services.validator.validate(task, files)
     unreadable = {problem.file for problem in problems}
     problems += [problem for problem in verdict.problems if problem.file not in unreadable]

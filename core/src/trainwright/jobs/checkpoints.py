@@ -89,6 +89,14 @@ class JobCheckpoints:
         self._saved_at = time.monotonic()
 
 
+def checkpointed_steps(folder: Path) -> int:
+    """Return the number of steps that the checkpoint in a folder holds, or 0 if there is none that can be read."""
+    with contextlib.suppress(OSError, KeyError, tarfile.TarError, ValueError), tarfile.open(folder / CHECKPOINT) as tar:
+        if history := tar.extractfile(_HISTORY):
+            return len(TrainingHistory.model_validate_json(history.read()).metrics)
+    return 0
+
+
 def checkpoint_from_outputs(outputs: Path, finished_stages: int, folder: Path) -> None:
     """Turn the outputs of a finished job into the checkpoint of a longer job that begins with the same stages."""
     history = TrainingHistory(

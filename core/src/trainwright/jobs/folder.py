@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trainwright.disk import link_tree, write_atomically
+from trainwright.jobs.blame import crash
 from trainwright.jobs.bundle import Bundle
 from trainwright.jobs.result import Fault, Progress, Result
 
@@ -67,6 +68,9 @@ class JobFolder:
         link_tree(self.outputs, target)
         if self.result.exists():
             return Result.model_validate_json(self.result.read_bytes())
-        stage = self.read_progress().stage
-        message = f"the job's process died while {stage}, without a result"
-        return Result(fault=Fault(kind="unexplained" if stage == TRAINING else "infrastructure", message=message))
+        progress = self.read_progress()
+        message = f"the job's process died while {progress.stage}, without a result"
+        if progress.stage != TRAINING:
+            return Result(fault=Fault(kind="infrastructure", message=message))
+        steps_are_done = progress.step is not None and progress.step == progress.steps
+        return Result(fault=crash(message, self.path, steps_are_done=steps_are_done))

@@ -1,11 +1,15 @@
 """What comes back from a request: its progress while it runs, and then its result."""
 
+import re
 import statistics
 from typing import Literal
 
 from pydantic import Field
 
 from trainwright.stored import Stored
+
+_DEPENDS_ON_THE_MACHINE = re.compile(r"ran past its limit|no reply within|crashed twice|memory", re.IGNORECASE)
+"""Stored faults and those of other providers have only a message, so the message is what tells."""
 
 
 class Progress(Stored):
@@ -16,6 +20,8 @@ class Progress(Stored):
     steps: int | None = None
     reward: float | None = None
     seconds_left: float | None = None
+    warning: str | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    """Something that the user should hear at once, such as that the job will not finish in time."""
 
 
 class Fault(Stored):
@@ -32,6 +38,11 @@ class Fault(Stored):
     def is_the_agents(self) -> bool:
         """Whether the fault counts against the agent."""
         return self.kind in ("job", "episode_budget")
+
+    @property
+    def must_recur(self) -> bool:
+        """Whether the job would fail in the same way on any machine, so that the failure can be reused."""
+        return self.kind == "job" and not _DEPENDS_ON_THE_MACHINE.search(self.message)
 
 
 class Trained(Stored):

@@ -11,7 +11,6 @@ import json
 import math
 import os
 import shutil
-import threading
 import time
 import traceback
 from collections.abc import Iterator, Mapping
@@ -19,13 +18,15 @@ from pathlib import Path
 from typing import Any
 
 from trainwright.disk import write_atomically
-from trainwright.errors import InfrastructureFault, JobFault, TrainwrightError
+from trainwright.errors import TrainwrightError
+from trainwright.jobs.blame import fault_in_training
 from trainwright.jobs.bundle import Bundle, write_inline_weights
 from trainwright.jobs.call_formats import call_format_of
 from trainwright.jobs.checkpoints import JobCheckpoints
 from trainwright.jobs.evaluation import attempt_items
 from trainwright.jobs.folder import DEV_TRANSCRIPTS, TRAINED, TRAINED_ON, TRAINING, JobFolder
 from trainwright.jobs.job import Job
+from trainwright.jobs.pace import Pace
 from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Fault, Progress, Result, Trained
 from trainwright.jobs.trainer import with_options_of
@@ -35,6 +36,7 @@ from trainwright.json_lines import append_json_line, write_json_lines
 from trainwright.log import redact
 from trainwright.registry import Registry
 from trainwright.rollout.environment import EnvironmentFault
+from trainwright.sandbox.clock import FairClock
 from trainwright.sandbox.host import SandboxUnavailable
 from trainwright.tasks.family import evaluation_rules
 from trainwright.tasks.loading import family_of
@@ -51,7 +53,8 @@ def run_bundle(folder: Path) -> bool:
     try:
         result = asyncio.run(runner.run())
     except Exception as error:
-        print(redact(traceback.format_exc()), flush=True)
+        with contextlib.suppress(OSError):  # The log may be on a full disk.
+            print(redact(traceback.format_exc()), flush=True)
         result = Result(fault=runner.classify(error), trained=runner.trained)
     runner.write_result(result)
     return runner.stays_warm and not result.fault
@@ -69,6 +72,9 @@ class _Runner:
         """When the stages will have ended by themselves, if each of them has a `max_seconds`."""
         self._seconds_trained = 0.0
         """The job's clock at its latest step. The clock continues from here after a checkpoint or a pause."""
+        self._ticking = contextlib.ExitStack()
+        self._steps_are_done = False
+        self._warning: str | None = None
 
     async def run(self) -> Result:
         self._begin("loading")
@@ -104,6 +110,7 @@ class _Runner:
     async def _train(self, job: Job) -> Trained:
         bundle, folder, steps = self.bundle, self.folder, job.settings.steps
         self._most_training_seconds = sum(getattr(stage, "max_seconds", math.inf) for stage in job.settings.stages)
+        self._pace = Pace(job.settings.stages, bundle.task.limits.train_seconds)
         trainer = self._build("inner_trainer", bundle.trainer or {})
         trainer.prepare(bundle.model)
         environment_type = self.registry.get("environment", bundle.task.environment)()
@@ -142,7 +149,7 @@ class _Runner:
             training = Training(with_options_of(trainer, recipe), context)
             await trainer.train(training, folder.adapter)
             self._stop_clock()
-            seconds = self._seconds_in_activity()
+            seconds = self._clock.read()
         self._begin("saving")
         write_atomically(folder.outputs / TRAINED_ON, json.dumps(sorted(training.seen)))
         return Trained(
@@ -177,17 +184,14 @@ class _Runner:
         """Decide whose fault an exception is. Only a failure during training can be the job's."""
         if isinstance(error, EnvironmentFault):
             place = f"{self._code_file}:{error.line}" if error.line else self._code_file
-            return Fault(kind="job", message=f"{place}: {error}")
-        if isinstance(error, TrainwrightError | SandboxUnavailable):
-            message = str(error)
+            message = f"{place}: {error}"
+        elif isinstance(error, TrainwrightError | SandboxUnavailable):
+            message = redact(str(error))[:1000]
         else:
-            message = f"{type(error).__name__} while {self._activity}: {error}"
-        message = redact(message)[:1000]
-        if self._activity != TRAINING or isinstance(error, InfrastructureFault | SandboxUnavailable | OSError):
+            message = redact(f"{type(error).__name__} while {self._activity}: {error}")[:1000]
+        if self._activity != TRAINING and not isinstance(error, EnvironmentFault):
             return Fault(kind="infrastructure", message=message)
-        if isinstance(error, JobFault | MemoryError):
-            return Fault(kind="job", message=message)
-        return Fault(kind="unexplained", message=message)
+        return fault_in_training(error, message, self.folder.path, steps_are_done=self._steps_are_done)
 
     def write_result(self, result: Result) -> None:
         if result.fault:
@@ -199,7 +203,9 @@ class _Runner:
     def _start_clock(self, steps: int) -> None:
         seconds = self.bundle.task.limits.train_seconds
 
-        def expire() -> None:
+        def end_if_expired(now: float) -> None:
+            if now <= seconds:
+                return
             fault = Fault(kind="job", message=f"training ran past its limit of {seconds:g} s")
             try:
                 self.write_result(Result(fault=fault))
@@ -208,12 +214,11 @@ class _Runner:
 
         self._begin(TRAINING, steps)
         self._activity_began -= self._seconds_trained
-        self._timer = threading.Timer(seconds - self._seconds_trained, expire)
-        self._timer.start()
+        self._clock = FairClock(self._seconds_trained)
+        self._ticking.enter_context(self._clock.ticking(end_if_expired))
 
     def _stop_clock(self) -> None:
-        self._timer.cancel()
-        self._timer.join()
+        self._ticking.close()
 
     @contextlib.contextmanager
     def _off_the_clock(self, steps: int) -> Iterator[None]:
@@ -228,9 +233,15 @@ class _Runner:
         return plugin
 
     def _record_step(self, steps: int, metrics: dict[str, Any]) -> None:
+        step_began = self._seconds_trained
         if self._activity == TRAINING:
-            self._seconds_trained = self._seconds_in_activity()
-        append_json_line(self.folder.metrics, {**metrics, "seconds": self._seconds_trained})
+            self._seconds_trained = self._clock.read()
+        line = {**metrics, "seconds": self._seconds_trained}
+        append_json_line(self.folder.metrics, line)
+        self._steps_are_done = metrics["step"] == steps
+        if (warning := self._pace.warning(line, step_began)) and not self._warning:
+            self._warning = warning
+            print(f"warning: {warning}", flush=True)
         name = "loss" if metrics.get("method") == SFT and "loss" in metrics else "reward"
         print(f"step {metrics['step']}/{steps}: {name} {metrics[name]:.3f}", flush=True)
         self._write_progress(metrics["step"], steps, metrics["reward"])
@@ -247,5 +258,8 @@ class _Runner:
         seconds_left = self._seconds_in_activity() * (steps - step) / step if step and steps else None
         if seconds_left and self._activity == TRAINING:
             seconds_left = min(seconds_left, max(0.0, self._most_training_seconds - self._seconds_in_activity()))
-        progress = Progress(stage=self._activity, step=step, steps=steps, reward=reward, seconds_left=seconds_left)
+        warning = self._warning if self._activity == TRAINING else None
+        progress = Progress(
+            stage=self._activity, step=step, steps=steps, reward=reward, seconds_left=seconds_left, warning=warning
+        )
         write_atomically(self.folder.progress, progress.model_dump_json())

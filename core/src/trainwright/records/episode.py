@@ -1,15 +1,19 @@
 """The record of an episode. It holds everything that a reward may depend on."""
 
 import statistics
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from trainwright.config.schema import RewardSettings
-from trainwright.interval import paired_interval
+from trainwright.errors import TrainwrightError
+from trainwright.interval import adjusted_wald_interval, paired_interval
+from trainwright.jobs.folder import ADAPTER
 from trainwright.jobs.problem import Problem
 from trainwright.jobs.result import Result
 from trainwright.jobs.settings import JobSettings
+from trainwright.jobs.weights import hash_weights
 from trainwright.stored import Stored
 from trainwright.tasks.task import Model, Task
 
@@ -19,7 +23,7 @@ Status = Literal["completed", "job_failed", "invalid", "no_submission", "infra_f
 _SUMMARY_ATTRIBUTES = (
     "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path "
     "error stop_reason seed split run step train_seconds input_tokens output_tokens hardware_mismatch "
-    "chosen compute_tokens"
+    "chosen compute_tokens weights"
 )
 
 
@@ -118,6 +122,8 @@ class Episode(Stored):
     reward_settings: RewardSettings = RewardSettings()
     terms: dict[str, float] | None = None
     reward: float | None = None
+    widened_interval: bool = False
+    """Whether `uplift_ci` allows for rare changes. It is False in records that were reported before it did."""
     path: str = Field(default="", exclude=True)
     """The episode's folder. It is not stored, so that a home can be moved."""
 
@@ -156,7 +162,8 @@ class Episode(Stored):
     def uplift_ci(self) -> tuple[float, float] | None:
         """A 95% interval for the uplift, paired by item."""
         if self.result and self.result.scores and self._best_baseline:
-            return paired_interval(self.result.scores, self._best_baseline.scores)
+            interval = paired_interval if self.widened_interval else adjusted_wald_interval
+            return interval(self.result.scores, self._best_baseline.scores)
         return None
 
     @property
@@ -178,6 +185,26 @@ class Episode(Stored):
         if not (self.result and self.result.scores and self._best_baseline):
             return False
         return self._best_baseline.hardware != self.result.hardware
+
+    @property
+    def weights(self) -> Literal["stored", "missing"] | None:
+        """Whether the trained weights are still in the episode's folder, or None if the episode never had any."""
+        if self.status != "completed" or self.simulated or not self.path:
+            return None
+        return "stored" if any(Path(self.path, ADAPTER).glob("*")) else "missing"
+
+    def weights_folder(self) -> Path:
+        """Return the folder of the trained weights. Raises TrainwrightError unless they are the scored ones."""
+        if self.weights is None:
+            reason = "its job was simulated" if self.simulated else f"it is {self.status}, and has no trained weights"
+            raise TrainwrightError(f"{self.id} has no model: {reason}")
+        folder, trained = Path(self.path, ADAPTER), self.result.trained if self.result else None
+        if self.weights == "missing" or (trained and trained.weights and trained.weights != hash_weights(folder)):
+            raise TrainwrightError(
+                f"{self.id} has no model: its weights in {folder} have been deleted or changed since they were scored. "
+                f"`trainwright retry {self.id}` trains its job again, as a new episode"
+            )
+        return folder
 
     @property
     def _best_baseline(self) -> Baseline | None:

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..rollout.environment import EnvironmentFault
+from .clock import FairClock
 
 MIB = 1 << 20
 _START_SECONDS = 60.0
@@ -148,7 +149,7 @@ class Sandbox:
 
     def _transfer(self, outgoing: bytes, seconds: float) -> bytes | None:
         """Send bytes and return the next line of reply, or None if time runs out. The guest cannot block either."""
-        deadline = time.monotonic() + seconds
+        began, clock = time.monotonic(), None
         with selectors.PollSelector() as selector:
             selector.register(self._from_guest, selectors.EVENT_READ)
             if outgoing:
@@ -163,7 +164,11 @@ class Sandbox:
                     if not outgoing:
                         selector.unregister(self._to_guest)
                 self._check_scratch()
-                if time.monotonic() > deadline and (outgoing or b"\n" not in self._buffer):
+                if time.monotonic() - began < _TICK_SECONDS:  # Most calls are too short to need a clock.
+                    continue
+                clock = clock or FairClock(_TICK_SECONDS, pid=self._process.pid)
+                self._process.send_signal(signal.SIGCONT)  # Someone else may have paused the guest.
+                if clock.read() > seconds and (outgoing or b"\n" not in self._buffer):
                     return None
         line, _, self._buffer = self._buffer.partition(b"\n")
         return bytes(line)
@@ -227,6 +232,12 @@ def as_fault(report: object) -> EnvironmentFault:
     message = str(report.get("message"))[:1000].encode(errors="replace").decode()
     code = str(report.get("code"))
     return EnvironmentFault(code if code.isidentifier() else "raised", message, line if type(line) is int else None)
+
+
+def was_killed(fault: EnvironmentFault) -> bool:
+    """Return whether the guest was ended by a signal that may have come from the system or from a person."""
+    signals = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+    return fault.fatal and fault.code == "crashed" and str(fault).endswith(tuple(f" -{int(s)}" for s in signals))
 
 
 def protocol_violation() -> EnvironmentFault:

@@ -90,6 +90,7 @@ class JobClient:
         old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
         key = await old_jobs.find(request, then) or request.key
         bundle = self._bundle(then, request.recipe)
+        self._forget_failure_that_may_not_recur(key, requester.payer.episode)
         if not self.provider.simulated and self.home.queue.state(key) not in ("done", "running"):
             await asyncio.to_thread(self.trainer.check_recipe, request.recipe)
         # The state is read again, because another process may have started the job during that check.
@@ -112,6 +113,14 @@ class JobClient:
             bundle = bundle.model_copy(update={"job": trained.job, "seed": trained.seed})
             bundle = evaluation_bundle(bundle, training.key)
         return Outcome(key, await self._wait(requester, key, bundle), self.home.job_folder(key))
+
+    async def forget_unusable_result(self, request: TrainRequest, then: EvalRequest) -> None:
+        """Let a request run again if it failed, or if its stored weights have been deleted or changed."""
+        old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
+        key = await old_jobs.find(request, then) or request.key
+        result = self.home.queue.status(key) if self.home.queue.state(key) == "done" else None
+        if isinstance(result, Result) and (result.fault or await self._has_lost_its_weights(key, result)):
+            self.home.queue.forget_result(key, result)
 
     async def close(self) -> None:
         """Stop the embedded worker, which stops the jobs that nobody waits for."""
@@ -137,6 +146,13 @@ class JobClient:
             plugins=tuple(self.registry.extra_modules),
         )
 
+    def _forget_failure_that_may_not_recur(self, key: str, episode: str | None) -> None:
+        """Give a job that ran out of time or memory another try, unless this episode is the one that it failed in."""
+        queue = self.home.queue
+        result = queue.status(key) if queue.state(key) == "done" else None
+        if isinstance(result, Result) and result.fault and not result.fault.must_recur and queue.is_reuse(key, episode):
+            queue.forget_result(key, result)
+
     async def _reuse_first_stages(self, recipe: Recipe, key: str) -> None:
         """If a shorter job with the same first stages has been trained, make its weights this job's checkpoint."""
         folder = self.home.checkpoint_folder(key)
@@ -155,12 +171,15 @@ class JobClient:
 
     async def _needs_lost_weights(self, train_key: str, training: Result, evaluation: EvalRequest) -> bool:
         """Return whether an evaluation has yet to run, although the stored weights have been deleted or changed."""
-        if training.trained is None or training.trained.weights is None:
-            return False
         if self.home.queue.state(eval_key(evaluation.baseline_key, train_key, training)) in ("done", "running"):
             return False
-        stored_hash = await asyncio.to_thread(hash_weights, self.home.job_folder(train_key) / ADAPTER)
-        return stored_hash != training.trained.weights
+        return await self._has_lost_its_weights(train_key, training)
+
+    async def _has_lost_its_weights(self, train_key: str, training: Result) -> bool:
+        if training.trained is None or training.trained.weights is None:
+            return False
+        adapter = self.home.job_folder(train_key) / ADAPTER
+        return await asyncio.to_thread(hash_weights, adapter) != training.trained.weights
 
     async def _wait(self, requester: Requester, key: str, bundle: Bundle, then_evaluate: str | None = None) -> Result:
         queue = self.home.queue

@@ -185,8 +185,8 @@ class Worker:
 
     async def _let_go(self, claim: Claim, handle: Handle, began: float) -> None:
         """Store a job that has finished, leave one running that another process waits for, and stop any other."""
-        if not self._queue.holds(claim):
-            return
+        if self._home.database.is_blocked or not self._queue.holds(claim):
+            return  # While the home is blocked, waiters cannot renew their leases, but they still want the job.
         with contextlib.suppress(Exception):
             if await self._provider.poll(handle) is None:
                 await self._store(claim, handle, await self._collect(claim, handle), began)

@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,17 @@ from typing import Any
 import tenacity
 
 from trainwright.errors import TrainwrightError
+from trainwright.log import get_logger
+from trainwright.store.locks import suspended_writer
 from trainwright.store.migrations import MIGRATIONS
 
 _BUSY_SECONDS = 60
+_SILENT_SECONDS = 3
+"""How long a write waits for another process before the user is told."""
+_SUSPENDED_SECONDS = 20
+"""How long a write waits for a process that is suspended, and so will not finish by itself."""
+
+log = get_logger("home")
 
 
 class Database:
@@ -21,10 +30,13 @@ class Database:
     """
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._path = path
+        self.is_blocked = False
+        """Whether a write has given up waiting for another process."""
         address = f"{path.as_uri()}?mode=ro" if read_only else path.as_uri()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+            self._connection = sqlite3.connect(address, timeout=_SILENT_SECONDS, isolation_level=None, uri=True)
         except (OSError, sqlite3.Error) as error:
             raise TrainwrightError(f"cannot use {path.parent} as the home folder: {error}") from error
         self._connection.row_factory = sqlite3.Row
@@ -54,15 +66,15 @@ class Database:
 
     def execute(self, sql: str, *values: Any) -> int:
         """Run a statement, and return the number of rows that it changed."""
-        return self._connection.execute(sql, values).rowcount
+        return self._run(sql, values).rowcount
 
     def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         """Return all rows of a query."""
-        return self._connection.execute(sql, values).fetchall()
+        return self._run(sql, values).fetchall()
 
     def stream(self, sql: str, *values: Any) -> Iterator[sqlite3.Row]:
         """Yield the rows of a query one at a time."""
-        return self._connection.execute(sql, values)
+        return self._run(sql, values)
 
     def value(self, sql: str, *values: Any) -> Any:
         """Return the first column of a query's first row, or None if it has no rows."""
@@ -90,6 +102,31 @@ class Database:
     def close(self) -> None:
         """Close the connection."""
         self._connection.close()
+
+    def _run(self, sql: str, values: Sequence[Any]) -> sqlite3.Cursor:
+        """Run a statement, and wait if another process is writing. Raises TrainwrightError if that takes too long."""
+        began, has_warned = time.monotonic(), False
+        while True:
+            if self.is_blocked and not sql.startswith("SELECT") and (pid := suspended_writer(self._path)):
+                raise TrainwrightError(self._describe_block(pid))  # Cleaning up must not wait all over again.
+            try:
+                return self._connection.execute(sql, values)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or sql.startswith("PRAGMA journal_mode"):
+                    raise
+            pid = suspended_writer(self._path)
+            if time.monotonic() - began > (_SUSPENDED_SECONDS if pid else _BUSY_SECONDS):
+                self.is_blocked = True
+                raise TrainwrightError(self._describe_block(pid))
+            if not has_warned:
+                has_warned = True
+                log.warning("waiting", cause=self._describe_block(pid))
+
+    def _describe_block(self, suspended_pid: int | None) -> str:
+        if suspended_pid:
+            advice = f"Continue it with `fg` or `kill -CONT {suspended_pid}`, or end it"
+            return f"process {suspended_pid} was suspended while it wrote to {self._path}. {advice}"
+        return f"another process is writing to {self._path}. If you have suspended one, continue it or end it"
 
     def _migrate(self, *, read_only: bool) -> None:
         latest = len(MIGRATIONS)

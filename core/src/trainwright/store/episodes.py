@@ -37,7 +37,7 @@ class Episodes:
     def save(self, record: Episode) -> None:
         summary = record.summary()
         manifest = {"format": self._db.version, **summary, "record": record.model_dump(mode="json")}
-        del manifest["path"]
+        del manifest["path"], manifest["weights"]  # Both can change without the record.
         write_atomically(self.folder / record.id / "manifest.json", to_json(manifest, indent=1).decode())
         row = _table_row(record, summary)
         with self._db.transaction():
@@ -61,6 +61,10 @@ class Episodes:
     def named(self, key: str) -> Episode | None:
         """Return the latest episode that was run with this key."""
         return self.get(self._db.value("SELECT episode FROM episode_keys WHERE key = ?", key))
+
+    def has_key(self, id: str) -> bool:
+        """Return whether an episode was run with a key, so that asking for that key again resumes it."""
+        return bool(self._db.value("SELECT 1 FROM episode_keys WHERE episode = ?", id))
 
     def get(self, id: str) -> Episode | None:
         """Return the episode with exactly this id."""
@@ -97,7 +101,7 @@ class Episodes:
 
 def _table_row(record: Episode, summary: dict[str, Any]) -> dict[str, Any]:
     """Return an episode as one flat row, as `Archive.episodes` gives it."""
-    nested = ("path", "terms", "uplift_ci", "sandbox", "problems", "experiments")
+    nested = ("path", "weights", "terms", "uplift_ci", "sandbox", "problems", "experiments")
     low, high = summary["uplift_ci"] or (None, None)
     settings = ("steps", "batch_size", "learning_rate", "temperature")
     return {

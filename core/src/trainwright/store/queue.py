@@ -1,7 +1,7 @@
 """The durable queue of train and eval requests.
 
 A request is queued, running, done, failed or cancelled. A done request, including one that failed through the job's
-own fault, is never run again. A failed or cancelled request is queued again when someone asks for it.
+own fault, runs again only after `forget_result`. A failed or cancelled request is queued again on demand.
 
 Workers and waiters hold leases that they must renew, so the other processes notice one that has died.
 """
@@ -68,6 +68,9 @@ class Queue:
             # An evaluation that was queued for this waiter has had its tries, even if it has failed by now.
             already_waiting = self._db.value("SELECT 1 FROM waiters WHERE job = ? AND id = ?", key, waiter)
             if not already_waiting:
+                # A request that a killed command left in the queue may be for a task that has since been corrected.
+                sql = f"UPDATE jobs SET state = 'cancelled' WHERE key = ? AND state = 'queued' AND NOT {_HAS_A_WAITER}"
+                self._db.execute(sql, key, time.time())
                 self._enqueue(key, provider, bundle_json, payer.model_dump_json(), time.time(), then_evaluate)
             self.keep_waiting(key, waiter, provider)
 
@@ -122,6 +125,20 @@ class Queue:
         with self._db.transaction():
             if self.status(key) == result:
                 self._db.execute("UPDATE jobs SET state = 'failed', first_user = NULL WHERE key = ?", key)
+
+    def trainings_of(self, episode: str) -> dict[str, str]:
+        """Return the state of each train request that an episode pays for, by key."""
+        sql = "SELECT key, state FROM jobs WHERE then_evaluate IS NOT NULL AND json_extract(payer, '$.episode') = ?"
+        return {row[0]: row[1] for row in self._db.rows(f"{sql} ORDER BY queued", episode)}
+
+    def keys_in_use(self) -> set[str]:
+        """Return the requests that are under way or waited for, and the trainings whose weights those evaluate."""
+        rows = self._db.rows(
+            "SELECT key, json_extract(bundle, '$.adapter_of') FROM jobs JOIN bundles ON job = key"
+            f" WHERE state IN ('queued', 'running') OR {_HAS_A_WAITER}",
+            time.time(),
+        )
+        return {key for row in rows for key in row if key}
 
     # The methods for workers.
 

@@ -133,6 +133,7 @@ class OuterTrainerSuite(Suite):
         assert [step["step"] for step in run["steps"]] == [1, 2]
         for step in run["steps"]:
             assert step["episode_ids"] and all(episodes[id].run == run["id"] for id in step["episode_ids"])
+        assert run["steps"][-1]["checkpoint"], "the last step has no checkpoint"
         assert (self.folder / "home/training" / run["id"] / run["steps"][-1]["checkpoint"]).exists()
 
     def test_resuming_repeats_no_finished_step(self) -> None:

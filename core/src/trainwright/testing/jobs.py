@@ -2,26 +2,34 @@
 
 import asyncio
 import base64
+import contextlib
+import importlib
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Awaitable
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import pytest
 
 from trainwright.errors import InfrastructureFault
 from trainwright.jobs.bundle import Bundle, evaluation_bundle
-from trainwright.jobs.folder import JobFolder
+from trainwright.jobs.folder import TRAINING, JobFolder
 from trainwright.jobs.result import Result
 from trainwright.jobs.weights import hash_weights
+from trainwright.rollout.messages import Turn
 from trainwright.scheduler.provider import Handle, Provider
+from trainwright.tasks.models import download_model
 from trainwright.tasks.splits import draw
-from trainwright.tasks.task import Model
+from trainwright.tasks.task import Limits, Model
 from trainwright.testing import fakes
 from trainwright.testing.suite import Suite
 
 _TIMEOUT_SECONDS = 240
+_ROUNDING_OF_LOGITS = 0.5
+"""How far 16-bit arithmetic may move a logit."""
 _RUN_BUNDLE = "import pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1]))"
 
 
@@ -59,6 +67,8 @@ class ProviderSuite(_BundleSuite):
     """Tests a provider that really runs its bundles. A simulated provider cannot pass."""
 
     kind = "provider"
+    seconds_to_stop: ClassVar[float] = 15
+    """How long a job may go on after `cancel` has returned."""
     _made: tuple[Provider, ...] = ()
 
     def provider(self) -> Provider:
@@ -177,18 +187,24 @@ class ProviderSuite(_BundleSuite):
         self.drive(check(self.provider(), self.bundle(trainer={"type": "toy", "fail": True})))
 
     def test_cancelling_stops_a_job_and_may_be_repeated(self) -> None:
+        """The job writes to a file outside its folder, so the test sees whether it runs without asking the provider."""
+        heartbeat = self.folder / "heartbeat"
+
         async def check(provider: Provider, bundle: Bundle) -> None:
             handle = await provider.start(bundle, "key-1")
-            assert await provider.poll(handle) is not None
+            await _wait_for_heartbeat(provider, handle, heartbeat)
             await provider.cancel(handle)
             await provider.cancel(handle)
             assert await provider.recover() == {}
-            try:
+            with contextlib.suppress(InfrastructureFault):  # The provider may have forgotten the job.
                 assert await provider.poll(handle) is None
-            except InfrastructureFault:
-                return  # The provider has forgotten the job, which is also correct.
+            if not heartbeat.exists():
+                pytest.skip("the job does not share this machine's files, so the test cannot see whether it stopped")
+            assert await _stops_growing(heartbeat, self.seconds_to_stop), "the job still runs after cancel"
 
-        self.drive(check(self.provider(), self.bundle(trainer={"type": "toy", "seconds": 120})))
+        self.drive(
+            check(self.provider(), self.bundle(trainer={"type": "toy", "seconds": 120, "heartbeat": str(heartbeat)}))
+        )
 
 
 class InnerTrainerSuite(_BundleSuite):
@@ -228,6 +244,17 @@ class EvaluatorSuite(_BundleSuite):
         assert result.hardware
         assert first_folder.transcripts.read_text() == second_folder.transcripts.read_text()
 
+        # An evaluator that samples with a fixed seed also repeats itself from one process to the next.
+        replies = asyncio.run(self._reply_many_times())
+        assert len({turn.text for turn in replies}) == 1, "the same question got different replies"
+        if replies[0].sampled_ids:
+            _assert_likeliest_tokens(self.model, replies[0])
+
+    async def _reply_many_times(self) -> list[Turn]:
+        question = [{"role": "user", "content": "72"}]
+        async with self.build().serve(self.model, None, Limits(max_tokens=16)) as serving:
+            return [await serving.policy().act(question, ()) for _ in range(16)]
+
     def test_an_adapter_that_it_cannot_read_is_never_scored_as_the_base_model(self) -> None:
         # The toy trainer writes an adapter that no real evaluator can load.
         result, _ = self.run(self.bundle(evaluator=self.table()), "job")
@@ -247,6 +274,40 @@ class LadderSuite(Suite):
         ]
         ordered = self.build().order([dict(rung) for rung in rungs])
         assert sorted(map(dict, ordered), key=lambda rung: str(rung["gpu"])) == rungs
+
+
+async def _wait_for_heartbeat(provider: Provider, handle: Handle, heartbeat: Path) -> None:
+    """Wait until the job writes to the file, or has been training for so long that it evidently cannot."""
+    polls_in_training = 0
+    async with asyncio.timeout(_TIMEOUT_SECONDS):
+        while not heartbeat.exists() and polls_in_training < 400:
+            progress = await provider.poll(handle)
+            assert progress is not None, "the job ended before it was cancelled"
+            polls_in_training += progress.stage == TRAINING
+            await asyncio.sleep(0.05)
+
+
+async def _stops_growing(file: Path, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        size = file.stat().st_size
+        await asyncio.sleep(1.5)
+        if file.stat().st_size == size:
+            return True
+    return False
+
+
+def _assert_likeliest_tokens(model: Model, turn: Turn) -> None:
+    """Check a reply against transformers, if that is installed and can load the model."""
+    try:
+        transformers, torch = importlib.import_module("transformers"), importlib.import_module("torch")
+        network = transformers.AutoModelForCausalLM.from_pretrained(download_model(model), dtype=torch.float32)
+    except (ImportError, OSError, ValueError, InfrastructureFault):
+        return
+    with torch.no_grad():
+        logits = network(torch.tensor([turn.prompt_ids + turn.sampled_ids])).logits[0, len(turn.prompt_ids) - 1 : -1]
+    shortfalls = logits.amax(-1) - logits[range(len(logits)), list(turn.sampled_ids)]
+    assert shortfalls.max() < _ROUNDING_OF_LOGITS, "the reply has a token that is not the model's likeliest"
 
 
 def _adapter_files(skill: int) -> dict[str, bytes]:

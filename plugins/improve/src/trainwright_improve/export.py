@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from trainwright import Engine, Evaluator, TrainwrightError, download_model, new_folder
+from trainwright import Engine, Evaluator, download_model, new_folder
 from trainwright_improve.model_card import model_card
 from trainwright_improve.model_folder import MANIFEST_FILE, check_base_model, has_all_weights, make_manifest
 from trainwright_improve.tokenizer_files import copy_tokenizer_files
@@ -22,10 +22,7 @@ def export_model(engine: Engine, episode: str, folder: Path, *, merged: bool = F
     Raises TrainwrightError if the episode has no model, and FileExistsError if the folder is not empty.
     """
     record = engine.episode(episode)
-    weights = Path(record.path, "adapter")
-    if record.status != "completed" or not weights.is_dir():
-        reason = "its job was simulated" if record.simulated else f"it is {record.status}, and has no trained weights"
-        raise TrainwrightError(f"{record.id} has no model: {reason}")
+    weights = record.weights_folder()
     recipe = engine.recipe(record)
     merged = merged or bool(set(recipe.model.fixes) & set(CONVERTED_WEIGHTS))
     options = {key: _without_local_path(value) for key, value in record.task.options.items()}

@@ -68,11 +68,11 @@ async def improve_model(
     """Do the work of `improve`, and return the typed result. The minutes count from `began`, a monotonic time."""
     if minutes is not None and not 0 < minutes <= MAX_MINUTES:
         raise ConfigError(f"minutes must be above 0 and at most {MAX_MINUTES}, not {minutes:g}")
-    if budget_usd is None:
-        budget_usd = engine.settings.budget.episode_usd
+    budget = _capped_budget(engine, budget_usd)
+    budget_usd = budget.episode_usd
     if not max_jobs and task.max_jobs > 1:
         max_jobs = task.max_jobs
-    async with engine.variant(budget=_capped_budget(engine, budget_usd)) as capped:
+    async with engine.variant(budget=budget) as capped:
         call = _Call(capped, task, budget_usd, max_jobs, 60 * (minutes or DEFAULT_MINUTES), began)
         try:
             return await call.run()
@@ -113,12 +113,15 @@ class _Call:
             raise self._out_of_time("the untrained model was scored") from None
 
         key = self._episode_key(digest("improve", self._plan_key, baseline_keys, self._budget_usd))
+        key = self._key_of_unfinished_episode(digest(baseline_keys), key)
         earlier = self._engine.episode_with_key(key) or self._episode_of_release_0_1(baseline_keys)
         was_finished = earlier is not None and earlier.reward is not None
         episode = await self._play(key, earlier)
         self._raise_unless_scored(episode)
         if episode.status != "completed":
             return Improvement(episode, warnings=tuple(self._warnings))
+        if Improvement(episode).improved and not episode.simulated:
+            episode.weights_folder()  # This raises if the weights of a stored result are gone.
         self._scoring.observe(episode.result)
         trained_test = await self._score_test(episode, without_limit=was_finished) if untrained_test else None
         return self._explained(episode, trained_test, untrained_test)
@@ -148,9 +151,19 @@ class _Call:
         """Return the key of this call's episode, skipping those whose time ran out before any job had finished."""
         for attempt in itertools.count():
             key = digest(first_key, attempt)
-            earlier = self._engine.episode_with_key(key)
+            earlier = self._engine.episode_with_key(self.journal.recall(f"episode {key}") or key)
             if earlier is None or not _ran_out_of_time(earlier):
                 break
+        return key
+
+    def _key_of_unfinished_episode(self, baselines: str, key: str) -> str:
+        """Continue an episode that another budget began and did not finish, so that its agent is not paid again."""
+        latest_key = self.journal.recall(f"latest episode {baselines}")
+        latest = self._engine.episode_with_key(latest_key) if latest_key else None
+        if latest_key and latest and latest.reward is None and self._engine.episode_with_key(key) is None:
+            self.journal.note(f"episode {key}", latest_key)
+        key = self.journal.recall(f"episode {key}") or key
+        self.journal.note(f"latest episode {baselines}", key)
         return key
 
     def _episode_of_release_0_1(self, baseline_keys: list[str]) -> Episode | None:
@@ -199,13 +212,11 @@ class _Call:
         if not progress.stage.endswith("training") or not progress.step or not progress.steps or progress.step < 2:
             return
         seconds_left = progress.seconds_left or 0.0
-        whole_job = seconds_left * progress.steps / max(1, progress.steps - progress.step)
-        is_late = seconds_left > deadline - time.monotonic() or whole_job > self._task.limits.train_seconds
-        if is_late and progress.stage not in warned:
+        if seconds_left > deadline - time.monotonic() and not progress.warning and progress.stage not in warned:
             warned.add(progress.stage)
             self._say(
                 f"warning: this job needs about {format_duration(seconds_left)} more, and will be stopped before that. "
-                "Raise --minutes, or the task's train_seconds"
+                "Raise --minutes"
             )
 
     def _raise_unless_scored(self, episode: Episode) -> None:
@@ -288,13 +299,15 @@ def _with_time_limit(engine: Engine, task: Task, seconds: float) -> Task:
     return task.model_copy(update={"limits": task.limits.model_copy(update={"train_seconds": seconds})})
 
 
-def _capped_budget(engine: Engine, usd: float) -> BudgetSettings:
-    """Return caps that allow `usd` of further spending.
+def _capped_budget(engine: Engine, usd: float | None) -> BudgetSettings:
+    """Return caps that allow `usd` of further spending, or by default `budget.episode_usd`.
 
     An episode's cap leaves out baselines and idle pods, so the cap on the whole home is lowered too.
     """
-    budget = engine.settings.budget
-    total_usd = engine.home.ledger.total_usd(simulated=_is_simulated(engine)) + usd
-    if budget.total_usd is not None:
-        total_usd = min(total_usd, budget.total_usd)
+    budget, ledger = engine.settings.budget, engine.home.ledger
+    if usd is None and budget.total_usd is None:  # The user has set no cap, so an agent without prices may work.
+        budget = budget.model_copy(update={"unknown_costs": "allow"})
+    usd = budget.episode_usd if usd is None else usd
+    spent = ledger.total_usd(simulated=True) if _is_simulated(engine) else ledger.total_usd() + ledger.assumed_usd()
+    total_usd = spent + usd if budget.total_usd is None else min(spent + usd, budget.total_usd)
     return budget.model_copy(update={"episode_usd": usd, "total_usd": total_usd})

@@ -48,6 +48,16 @@ class Journal:
         decision: _T = self._decisions[question]
         return decision
 
+    def recall(self, name: str) -> str | None:
+        """Return what `note` stored under this name, if anything."""
+        text: str | None = self._decisions.get(name)
+        return text
+
+    def note(self, name: str, text: str) -> None:
+        """Store a text, in place of any earlier one of this name."""
+        self._decisions[name] = text
+        self.save()
+
     def save(self) -> None:
         """Write the decisions and the time that has been spent."""
         saved = _Saved(decisions=self._decisions, seconds_spent=self.seconds - self.seconds_to_plan_with)

@@ -44,7 +44,7 @@ class Improvement:
     @property
     def adapter(self) -> str | None:
         """The folder of the trained weights, if the model improved. A simulated job has no weights."""
-        if not self.improved or self.episode.simulated:
+        if not self.improved or self.episode.weights != "stored":
             return None
         return str(Path(self.episode.path, "adapter"))
 

@@ -116,7 +116,7 @@ class _Mask:
 
 
 def _gather(keys_and_values: torch.Tensor, key_nodes: torch.Tensor) -> torch.Tensor:
-    return keys_and_values.index_select(0, key_nodes.flatten()).unflatten(0, key_nodes.shape)
+    return torch.unflatten(keys_and_values.index_select(0, key_nodes.flatten()), 0, key_nodes.shape)
 
 
 def _gather_and_attend(
@@ -144,7 +144,7 @@ def _to_blocks(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
 
 
 def _from_blocks(blocks: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
-    return blocks.unflatten(2, (len(query) // len(blocks), -1)).transpose(1, 2).reshape(query.shape)
+    return torch.unflatten(blocks, 2, (len(query) // len(blocks), -1)).transpose(1, 2).reshape(query.shape)
 
 
 class _AttentionWithCpuBackward(torch.autograd.Function):

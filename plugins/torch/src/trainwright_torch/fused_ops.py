@@ -69,7 +69,7 @@ class _RmsNorm(torch.autograd.Function):
     def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
         length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
         reciprocal = (length.square() / inputs.shape[-1] + epsilon).rsqrt()
-        normalized = (inputs * reciprocal).to(weight.dtype)
+        normalized: torch.Tensor = (inputs * reciprocal).to(weight.dtype)
         ctx.save_for_backward(normalized, reciprocal, weight)
         return normalized * weight
 

@@ -36,7 +36,7 @@ class KVCache:
     def gather(self, nodes: torch.Tensor) -> Sequence[torch.Tensor]:
         """Return a copy of each layer's entries for a tensor of nodes. Something must have been written before."""
         assert self._entries is not None
-        return self._entries.index_select(1, nodes.flatten()).unflatten(1, nodes.shape).unbind()
+        return torch.unflatten(self._entries.index_select(1, nodes.flatten()), 1, nodes.shape).unbind()
 
     def keep_only(self, nodes: Sequence[int]) -> None:
         """Drop all other nodes. `nodes` are renumbered from 0, as `PrefixTree.subtree` does."""

@@ -13,8 +13,8 @@ import torch
 _Result = TypeVar("_Result")
 
 _SHARE_OF_FREE_MEMORY = 0.6
-_CPU_WORKING_BYTES = 1_600_000_000
-"""On a CPU, more working memory than this or twice the model's size gains little, and other programs need it."""
+_CPU_BYTES = 1_900_000_000
+"""On a CPU, the weights and the working memory get this much, or three times the weights. More would gain little."""
 _LARGEST_PASS = {"cpu": 768, "mps": 2048, "cuda": 16384}
 """The number of tokens beyond which a pass gets no more efficient."""
 _LOGITS_PER_CHUNK = {"cpu": 2**23, "mps": 2**25, "cuda": 2**27}
@@ -47,7 +47,8 @@ class PassSizes:
         device, config = network.device, network.config.get_text_config()
         budget = _SHARE_OF_FREE_MEMORY * free_bytes(device)
         if device.type == "cpu":
-            budget = min(budget, max(_CPU_WORKING_BYTES, 2 * network.get_memory_footprint()))
+            weights = network.get_memory_footprint()
+            budget = min(budget, max(_CPU_BYTES, 3 * weights) - weights)
         values = budget / network.dtype.itemsize
 
         layers, width = config.num_hidden_layers, config.hidden_size

@@ -1,13 +1,14 @@
 """Measures the time and cost of a task's reference job, on each rung of the ladder and for each base model."""
 
 import asyncio
-import secrets
 import statistics
 from dataclasses import dataclass
 
-from trainwright import ConfigError, Engine, InfrastructureFault, Task
+from trainwright import ConfigError, Engine, InfrastructureFault, Task, derive_seed, digest
 from trainwright_fleet.config import FleetConfig, Rung
 
+_FINISHED_BENCHMARKS = "finished benchmarks"
+"""A fact of the home. An interrupted benchmark is not counted, so the same command resumes it."""
 _MAX_WAIT_MINUTES = 10
 """A rung that has no stock for this long is skipped."""
 
@@ -37,10 +38,12 @@ async def measure_ladder(engine: Engine) -> list[Measurement]:
         raise InfrastructureFault("this home has pods, which would take the jobs: wait, or run `trainwright pods down`")
     tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
     measurements: list[Measurement] = []
+    number = int(engine.home.fact(_FINISHED_BENCHMARKS) or 0)
     for rung in config.ladder:
         only_this_rung = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _MAX_WAIT_MINUTES)}
         async with engine.variant(provider=selection.model_copy(update=only_this_rung)) as variant:
-            measurements += await asyncio.gather(*(_measure(variant, model_task, rung) for model_task in tasks))
+            measurements += await asyncio.gather(*(_measure(variant, model_task, rung, number) for model_task in tasks))
+    engine.home.note(_FINISHED_BENCHMARKS, str(number + 1))
     return measurements
 
 
@@ -53,9 +56,11 @@ def best_ladder(measurements: list[Measurement]) -> list[Rung]:
     return sorted(means, key=lambda rung: means[rung])
 
 
-async def _measure(engine: Engine, task: Task, rung: Rung) -> Measurement:
-    seed = secrets.randbits(48)  # With a fixed seed, the job's result on another rung would be reused.
-    episode = await engine.run_episode(task, engine.policy(task, seed, agent="reference"), seed)
+async def _measure(engine: Engine, task: Task, rung: Rung, number: int) -> Measurement:
+    # With a fixed seed, the job's result on another rung, or in an earlier benchmark, would be reused.
+    key = digest("benchmark", number, engine.settings.provider.type, rung.model_dump(), task.model_dump())
+    seed = derive_seed(key) % 2**48
+    episode = await engine.run_episode(task, engine.policy(task, seed, agent="reference"), seed, key=key)
     model = task.models[0].name
     if episode.status != "completed":
         return Measurement(rung, model, error=episode.error or episode.status)

@@ -58,3 +58,10 @@ def _is_visible(index: int, uuid: str) -> bool:
         return True
     names = [name.strip() for name in setting.split(",")]
     return any(name == str(index) or (name.startswith("GPU-") and uuid.startswith(name)) for name in names)
+
+
+def usable_cores() -> int:
+    """Return the number of physical cores, within this process's affinity and its container's quota."""
+    import loky  # Every command loads this plugin, and few need this import.
+
+    return int(loky.cpu_count(only_physical_cores=True))

@@ -10,10 +10,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+import psutil
 from pydantic import Field
 
-from trainwright import Bundle, Fault, Handle, InfrastructureFault, JobFolder, Progress, Provider, Result, Table
-from trainwright_local.devices import Slot, gpu_slots
+from trainwright import (
+    Bundle,
+    Fault,
+    Handle,
+    InfrastructureFault,
+    JobFolder,
+    Progress,
+    Provider,
+    Result,
+    Table,
+    get_logger,
+)
+from trainwright_local.devices import Slot, gpu_slots, usable_cores
 from trainwright_local.locks import is_locked, try_lock
 from trainwright_local.runner import Runner
 
@@ -43,6 +55,8 @@ class LocalProvider(Provider):
         super().__init__(config, folder)
         self._runners_by_job: dict[str, Runner] = {}
         self._runners_by_slots: dict[tuple[Slot, ...], Runner] = {}
+        self._suspended: set[int] = set()
+        """The suspended runners that the user has been told about."""
 
     @functools.cached_property
     def _slots(self) -> list[Slot]:
@@ -72,12 +86,17 @@ class LocalProvider(Provider):
         while not self._is_running(job) and not job.result.exists():
             if self._try_start(bundle, key, suitable, count):
                 break
+            for pid_file in self.folder.glob("*/pid"):  # One of these jobs holds the slot that this job waits for.
+                self._warn_if_suspended(JobFolder(pid_file.parent))
             await asyncio.sleep(_POLL_SECONDS)
         return {"key": key}
 
     async def poll(self, handle: Handle) -> Progress | None:
         job = self._job_folder(handle["key"])
-        return job.read_progress() if self._is_running(job) else None
+        if not self._is_running(job):
+            return None
+        self._warn_if_suspended(job)
+        return job.read_progress()
 
     async def collect(self, handle: Handle, folder: Path) -> Result:
         job = self._job_folder(handle["key"])
@@ -156,7 +175,7 @@ class LocalProvider(Provider):
         if gpus := [slot.gpu for slot in slots if slot.gpu]:
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         elif len(self._slots) > 1:
-            threads_per_job = max(1, (os.cpu_count() or 1) // len(self._slots))
+            threads_per_job = max(1, usable_cores() // len(self._slots))
             environment.setdefault("OMP_NUM_THREADS", str(threads_per_job))
         return environment
 
@@ -174,6 +193,16 @@ class LocalProvider(Provider):
             if not self._is_running(job):
                 return
             await asyncio.sleep(_POLL_SECONDS)
+
+    def _warn_if_suspended(self, job: JobFolder) -> None:
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            pid = int((job.path / "pid").read_text())
+            if pid not in self._suspended and psutil.Process(pid).status() == psutil.STATUS_STOPPED:
+                self._suspended.add(pid)
+                cause = (
+                    f"the process {pid} runs a job, and is suspended. Continue it with `kill -CONT {pid}`, or end it"
+                )
+                get_logger("local").warning("waiting", cause=cause)
 
     def _is_running(self, job: JobFolder) -> bool:
         return is_locked(job.path / "lock", probe_lock=self.folder / "probe.lock")

@@ -2,15 +2,15 @@
 
 import contextlib
 import json
-import math
 import re
-import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from trainwright.jobs.problem import Problem
 from trainwright.jobs.settings import JobSettings, Stage
 from trainwright.jobs.validation.family_samples import FamilySamples
+from trainwright.jobs.validation.rubric_ranking import ranking_problem, wrong_solutions
 from trainwright.rollout.demonstrations import Demonstration, Demonstrations
 from trainwright.rollout.dialects import DIALECTS
 from trainwright.rollout.digest import digest
@@ -19,6 +19,8 @@ from trainwright.rollout.loop import EARLIER_MESSAGES, Call, Replay, Rules, Solu
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.plan import Plan
 from trainwright.rollout.tools import Tool
+from trainwright.sandbox.clock import FairClock
+from trainwright.sandbox.host import was_killed
 from trainwright.tasks.family import Item
 from trainwright.tasks.task import Limits
 
@@ -41,7 +43,10 @@ class EnvironmentChecks:
         self._settings = settings
         self._limits = limits
         self._rules = settings.applied_to(samples.rules)
-        self._deadline = time.monotonic() + TOTAL_SECONDS
+        self.clock = FairClock()
+        """Limits the time of all checks together. It must be ticking while they run."""
+        self.was_killed = False
+        """Whether the environment's process was killed, perhaps from outside."""
         self._lines: dict[str, int] = {}
         self.problems: list[Problem] = []
         self.turns_needed = 0
@@ -51,10 +56,11 @@ class EnvironmentChecks:
     def reporting_faults(self, code: str, activity: str) -> Iterator[None]:
         """Report a fault in the block as a problem. A fatal fault is also raised again, because it ends the checks."""
         try:
-            if time.monotonic() > self._deadline:
+            if self.clock.read() > TOTAL_SECONDS:
                 raise EnvironmentFault("timeout", f"validation's {TOTAL_SECONDS:g} s are used up", fatal=True)
             yield
         except EnvironmentFault as fault:
+            self.was_killed |= was_killed(fault)
             if fault.code == "raised":  # The agent's code raised an exception of its own.
                 self._report(code, f"{activity}: {fault}", fault.line)
             else:
@@ -184,6 +190,7 @@ class EnvironmentChecks:
         invalid_calls = [(tool.name, {"?": ""}) for tool in self._rules.tools[:1]]
         right: list[Scored] = []
         empty: list[Scored] = []
+        wrong: dict[str, list[Scored]] = defaultdict(list)
 
         async def replay(item: Item, solution: Solution, description: str) -> list[Scored]:
             rules = replace(self._rules, max_turns=len(solution[0]) + 1)
@@ -197,12 +204,13 @@ class EnvironmentChecks:
                 return
             right += await replay(item, solution, "the right answer")
             empty += await replay(item, ([], None), "an empty reply")
-            await replay(item, ([], "no idea"), "the answer 'no idea' and no calls")
-            await replay(item, (invalid_calls, None), "a failed call")
+            for description, mistake in wrong_solutions(solution, item, items, invalid_calls).items():
+                wrong[description] += await replay(item, mistake, description)
         if environment.has_solve and right:
             self._check_solutions(right)
-        if len(right) == len(empty) == len(items):
-            self._check_right_beats_empty(environment, right, empty)
+        is_complete = len(right) == len(empty) == len(items)
+        if is_complete and (problem := ranking_problem(right, empty, wrong, has_solve=environment.has_solve)):
+            self._report(*problem, (environment.rubric or [""])[0])
 
     async def _solution(self, environment: Environment, item: Item) -> Solution | None:
         if not environment.has_solve:
@@ -219,19 +227,6 @@ class EnvironmentChecks:
         fewest_turns = min(len(scored.rollout.calls) + 1 for scored in rollouts)
         # In the native dialect, one turn can hold all of the calls.
         self.turns_needed = fewest_turns if self._rules.dialect == "compact" else min(fewest_turns, 2)
-
-    def _check_right_beats_empty(
-        self, environment: Environment, right: Sequence[Scored], empty: Sequence[Scored]
-    ) -> None:
-        right_reward = math.fsum(scored.reward for scored in right) / len(right)
-        empty_reward = math.fsum(scored.reward for scored in empty) / len(empty)
-        if right_reward > empty_reward:
-            return
-        message = f"the right answer scores {right_reward:g} and an empty reply {empty_reward:g}"
-        message += "; check RUBRIC and its weights"
-        if not environment.has_solve:
-            message += ". If it needs particular calls, define solve(task)"
-        self._report("rubric_flat", message, (environment.rubric or [""])[0])
 
     def _report(self, code: str, message: str, where: int | str | None = None) -> None:
         """Add a problem at a line or a named function. A fault is reported once, however many rollouts meet it."""

@@ -81,10 +81,13 @@ async def validate_files(
     job = Job.freeze(files, job_file.settings)
     if environment_type.code_file in files:
         samples = await sample_family(family, task, task.model(job.settings.base_model))
-        checks = EnvironmentChecks(environment_type.code_file, samples, job.settings, task.limits)
 
-        def run_checks() -> list[Problem]:
-            return asyncio.run(_run_environment(job, job_file, environment_type, checks, unsafe_no_sandbox))
+        def run_checks(tries: int = 2) -> list[Problem]:
+            checks = EnvironmentChecks(environment_type.code_file, samples, job.settings, task.limits)
+            with checks.clock.ticking():
+                found = asyncio.run(_run_environment(job, job_file, environment_type, checks, unsafe_no_sandbox))
+            # As in training, a kill counts against the code only if it happens again.
+            return run_checks(tries - 1) if checks.was_killed and tries > 1 else found
 
         # The agent's code may hang for seconds, during which other episodes must go on.
         problems += await asyncio.to_thread(run_checks)

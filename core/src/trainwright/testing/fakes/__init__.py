@@ -5,6 +5,7 @@ The toy model's only weight is its skill: the percentage of items that it answer
 
 import asyncio
 import contextlib
+import math
 import zlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
@@ -28,6 +29,7 @@ from trainwright.testing.fakes import world
 
 UNTRAINED_SKILL = 25
 TRAINED_SKILL = 75
+_HEARTBEAT_SECONDS = 0.05
 
 
 class ToyFamily(WorldFamily):
@@ -66,13 +68,19 @@ class ToyTrainer(InnerTrainer):
         """How long to wait before the first step."""
         fail: bool = False
         """Whether to raise JobFault instead of training."""
+        heartbeat: str | None = None
+        """A file that grows for as long as the trainer waits, if its folder exists on the trainer's machine."""
 
     def prepare(self, model: Model) -> None:
         """Do nothing, because there is no model to load."""
 
     async def train(self, training: Training, adapter: Path) -> None:
         print("toy training began", flush=True)
-        await asyncio.sleep(self.config.seconds)
+        for _ in range(math.ceil(self.config.seconds / _HEARTBEAT_SECONDS)):
+            if self.config.heartbeat:
+                with contextlib.suppress(OSError), open(self.config.heartbeat, "a") as file:
+                    file.write(".")
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
         if self.config.fail:
             raise JobFault("the toy trainer was told to fail")
         for step in range(training.settings.steps):
