@@ -7,43 +7,53 @@ import statistics
 import pytest
 
 import trainwright as tw
+from coverage_scenarios import SCENARIOS, measure
 from trainwright import testing
+from trainwright_evidence import estimates
 from trainwright_evidence.anova import variance_components
-from trainwright_evidence.estimates import estimate_mean, estimate_rate, pseudo_values, t_critical_value
+from trainwright_evidence.estimates import Sample, estimate_mean, estimate_rate, pseudo_values
+from trainwright_evidence.ranges import possible_range
 from trainwright_evidence.variance import analyse_variance
 
 
-@pytest.mark.parametrize(
-    "degrees_of_freedom, published", [(1, 12.706), (4.9, 2.776), (5, 2.571), (10, 2.228), (31, 2.040), (1e6, 1.960)]
-)
-def test_critical_values_match_published_tables_with_the_degrees_rounded_down(degrees_of_freedom, published):
-    assert t_critical_value(degrees_of_freedom) == pytest.approx(published, abs=0.0005)
+def on_one_task(episodes, worst=-10, best=10):
+    return Sample(episodes, worst, best)
 
 
-def test_a_rate_has_a_wilson_interval_which_has_a_width_even_at_100_percent():
-    assert estimate_rate([True] * 10).interval == pytest.approx((0.7225, 1), abs=1e-4)
-    assert estimate_rate([True] * 3 + [False] * 7).interval == pytest.approx((0.1078, 0.6032), abs=1e-4)
+def without_item_error(values):
+    return [[value, value] for value in values]
 
 
-@pytest.mark.parametrize("episodes, episode_sd, item_sd", [(4, 1, 0), (40, 0.05, 1), (12, 0.3, 1)])
-def test_intervals_cover_the_true_mean_whether_episodes_or_items_cause_the_error(episodes, episode_sd, item_sd):
-    rng = random.Random(0)
-    trials, covered = 3000, 0
-    for _ in range(trials):
-        item_effects = [rng.gauss(0, item_sd) for _ in range(16)]
-        episode_effects = [rng.gauss(0, episode_sd) for _ in range(episodes)]
-        task = [[episode + item for item in item_effects] for episode in episode_effects]
-        low, high = estimate_mean([task]).interval
-        covered += low < 0 < high
-    assert 0.935 < covered / trials < 0.975
+def test_a_rate_has_newcombes_published_interval_which_has_a_width_even_at_0_percent():
+    assert estimate_rate([False] * 20).interval == pytest.approx((0, 0.2005), abs=1e-4)
+    assert estimate_rate([True] * 81 + [False] * 182).interval == pytest.approx((0.2535, 0.3682), abs=1e-4)
+
+
+def test_the_interval_of_a_mean_of_ones_and_zeros_is_clopper_and_pearsons():
+    interval = estimate_mean([on_one_task(without_item_error([1] * 3 + [0] * 7), 0, 1)]).interval
+    assert interval == pytest.approx((0.0667, 0.6525), abs=0.006)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_intervals_cover_the_true_mean_of_small_and_skewed_samples(scenario, monkeypatch):
+    monkeypatch.setattr(estimates, "_DRAWS", 1000)
+    coverage, width = measure(SCENARIOS[scenario], trials=300)
+    assert coverage >= 0.93
+    assert width < SCENARIOS[scenario].widest, "an interval that spans the whole range would also cover the mean"
+
+
+def test_the_range_of_a_reward_reaches_from_no_submission_to_a_perfect_job():
+    reward = tw.Engine().reward
+    worst, best = possible_range([testing.record(0.5, attempts=3)], reward, "reward")
+    assert (worst, best) == (-0.1, reward.apply(testing.record(1.0, seconds=0)).reward)
 
 
 def test_tasks_have_equal_weight_however_many_episodes_they_have():
-    assert estimate_mean([[[1, 1]] * 2, [[0, 0]] * 8]).mean == 0.5
+    assert estimate_mean([on_one_task([[1, 1]] * 2), on_one_task([[0, 0]] * 8)]).mean == 0.5
 
 
 def test_there_is_no_overall_mean_if_a_task_has_no_values():
-    assert estimate_mean([[[1, 1]] * 2, []]).mean is None
+    assert estimate_mean([on_one_task([[1, 1]] * 2), on_one_task([])]).mean is None
 
 
 def test_the_pseudo_values_of_a_score_are_the_scores_of_the_blocks():
@@ -68,9 +78,9 @@ def test_variance_components_are_unbiased():
                 table[cell] += draws.setdefault((effect, levels), rng.gauss(0, variance**0.5))
         return table
 
-    estimates = [variance_components(random_table()) for _ in range(300)]
-    for effect in estimates[0]:
-        mean = statistics.fmean(estimate[effect] for estimate in estimates)
+    components = [variance_components(random_table()) for _ in range(300)]
+    for effect in components[0]:
+        mean = statistics.fmean(estimate[effect] for estimate in components)
         assert mean == pytest.approx(true_variances.get(tuple(sorted(effect)), 0), abs=0.15, rel=0.15)
 
 

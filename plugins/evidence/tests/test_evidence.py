@@ -42,11 +42,13 @@ def test_two_agents_are_compared_on_paired_episodes(lab):
     result = lab.json("compare", "search", "reference", *options)
     gain = result["difference"]["reward"]
     assert gain["mean"] == pytest.approx(result["second"]["reward"]["mean"] - result["first"]["reward"]["mean"])
-    assert gain["interval"][0] > 0
+    assert gain["mean"] > 0 > gain["interval"][0], "three pairs cannot rule out failures"
     assert result["second"]["distinct_jobs"] == 1
 
     with_itself = lab.json("compare", "search", "search", *options)
-    assert with_itself["difference"]["reward"]["interval"] == [0, 0]
+    assert with_itself["difference"]["reward"]["mean"] == 0
+    more = lab.json("compare", "search", "reference", *options, "--episodes", 48)
+    assert more["difference"]["post"]["interval"][0] > 0
 
     _, printed, _ = lab.cli("compare", "search", "reference", *options)
     assert "(scripted) (simulated)" in printed

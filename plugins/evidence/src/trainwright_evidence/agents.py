@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from typing import Any
 
 from trainwright import (
     Agent,
@@ -17,25 +18,28 @@ from trainwright import (
     Task,
     derive_seed,
     digest,
+    get_logger,
+    profile_of,
 )
 
 _MAX_CONCURRENT_EPISODES = 120
 
 
 class LoadedAgent:
-    """An agent that is ready to play episodes.
+    """An agent that is ready to play episodes. No episode of a model is paid for twice in a home.
 
-    Set `reuse_episodes` only if `name` will always mean the same agent. That is true of a checkpoint, but the model
-    behind an endpoint can be replaced under the same name.
+    `config` holds the settings that, together with `name`, decide how the agent behaves.
     """
 
     def __init__(
-        self, name: str, engine: Engine, make_policy: Callable[[Task, int], Policy], *, reuse_episodes: bool
+        self, name: str, engine: Engine, make_policy: Callable[[Task, int], Policy], config: Mapping[str, Any] | None
     ) -> None:
         self.name = name
+        self.reused = 0
+        """The number of episodes that an earlier command had finished."""
+        self._identity = name if config is None else [name, dict(config)]
         self._engine = engine
         self._make_policy = make_policy
-        self._reuse_episodes = reuse_episodes
         self._slots = asyncio.Semaphore(_MAX_CONCURRENT_EPISODES)
 
     async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
@@ -44,8 +48,12 @@ class LoadedAgent:
         if training_seed is None:
             training_seed = agent_seed
         async with self._slots:
-            key = await self._episode_key(task, agent_seed, training_seed) if self._reuse_episodes else None
-            return await self._engine.run_episode(task, self._make_policy(task, agent_seed), training_seed, key=key)
+            policy, key = self._make_policy(task, agent_seed), None
+            if not profile_of(policy).scripted:  # A script costs nothing, and its jobs are stored anyway.
+                key = await self._episode_key(task, agent_seed, training_seed)
+                earlier = self._engine.episode_with_key(key)
+                self.reused += earlier is not None and earlier.reward is not None
+            return await self._engine.run_episode(task, policy, training_seed, key=key)
 
     async def _episode_key(self, task: Task, agent_seed: int, training_seed: int) -> str:
         """Return the key under which the home stores an episode. Existing homes depend on these exact inputs."""
@@ -53,7 +61,8 @@ class LoadedAgent:
         baseline_keys = [baseline.key for baseline in await self._engine.baselines(task)]
         episode_settings = settings.model_dump(mode="json", include={"episode", "reward", "inner"})
         caps = settings.budget.model_dump(include={"episode_usd", "episode_tokens"})
-        return digest(self.name, task.model_dump(), agent_seed, training_seed, baseline_keys, episode_settings, caps)
+        seeds = (agent_seed, training_seed)
+        return digest(self._identity, task.model_dump(), *seeds, baseline_keys, episode_settings, caps)
 
 
 @contextlib.asynccontextmanager
@@ -62,12 +71,16 @@ async def load_agent(engine: Engine, agent: str | Checkpoint) -> AsyncIterator[L
     resolved = resolve_agent(engine, agent)
     if isinstance(resolved, Checkpoint):
         async with engine.serve(resolved) as make_policy:
-            yield LoadedAgent(resolved.name, engine, lambda _, seed: make_policy(seed), reuse_episodes=True)
+            yield LoadedAgent(resolved.name, engine, lambda _, seed: make_policy(seed), None)
     else:
         plugin = _build_registered_agent(engine, resolved)
-        yield LoadedAgent(
-            resolved, engine, lambda task, seed: plugin.policy(engine.family(task), task, seed), reuse_episodes=False
+        loaded = LoadedAgent(
+            resolved, engine, lambda task, seed: plugin.policy(engine.family(task), task, seed), plugin.identity()
         )
+        yield loaded
+        if loaded.reused:  # Unlike a checkpoint, the model behind a name can be replaced.
+            cause = "if the model behind that name has changed since, pass another --seed to get new episodes"
+            get_logger("evidence").warning(f"{loaded.reused} episodes of {resolved} were stored earlier", cause=cause)
 
 
 def resolve_agent(engine: Engine, agent: str | Checkpoint) -> str | Checkpoint:
@@ -89,7 +102,7 @@ def raise_if_over_budget(episodes: Iterable[Episode]) -> None:
     """
     for episode in episodes:
         if episode.status == "over_budget":
-            raise OverBudget(f"{episode.error}. Raise the cap and run the command again. Finished jobs will be reused")
+            raise OverBudget(f"{episode.error}. Raise the cap and run the command again. Nothing is paid for twice")
 
 
 def _build_registered_agent(engine: Engine, name: str) -> Agent:

@@ -6,8 +6,18 @@ from typing import Any
 
 from trainwright import Checkpoint, Engine, Episode, Reward, Task
 from trainwright_evidence.agents import resolve_agent
-from trainwright_evidence.estimates import METRICS, Means, TaskSample, estimate_means, pseudo_values
+from trainwright_evidence.estimates import (
+    METRICS,
+    Means,
+    Metric,
+    Sample,
+    TaskSample,
+    estimate_means,
+    paired_sample,
+    pseudo_values,
+)
 from trainwright_evidence.evaluation import Evaluation, run_episodes, summarise
+from trainwright_evidence.ranges import possible_range
 
 
 @dataclass(frozen=True)
@@ -77,11 +87,14 @@ async def compare_agents(
 
 def _paired_differences(first: Sequence[Episode], second: Sequence[Episode], reward: Reward) -> TaskSample:
     """Subtract the pseudo-values within each pair of episodes. A pair counts only if both episodes have the metric."""
-    sample: TaskSample = {metric: [] for metric in METRICS}
+    return {metric: _differences_in(metric, first, second, reward) for metric in METRICS}
+
+
+def _differences_in(metric: Metric, first: Sequence[Episode], second: Sequence[Episode], reward: Reward) -> Sample:
+    pairs = []
     for first_episode, second_episode in zip(first, second, strict=True):
-        for metric in METRICS:
-            first_values = pseudo_values(first_episode, reward, metric)
-            second_values = pseudo_values(second_episode, reward, metric)
-            if first_values and second_values:
-                sample[metric].append([b - a for a, b in zip(first_values, second_values, strict=True)])
-    return sample
+        first_values = pseudo_values(first_episode, reward, metric)
+        second_values = pseudo_values(second_episode, reward, metric)
+        if first_values and second_values:
+            pairs.append((first_values, second_values))
+    return paired_sample(pairs, *possible_range([*first, *second], reward, metric))

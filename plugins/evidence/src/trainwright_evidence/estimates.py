@@ -1,17 +1,21 @@
 """Means with 95% intervals that cover both the variation between episodes and the sampling of evaluation items.
 
-All episodes of a task are scored on the same items, so more episodes do not reduce the error that the items cause. A
-jackknife estimates that error: each block of items is left out in turn, and the rewards are computed again.
+**Episodes.** A small sample often contains no failure, although the agent does fail. The interval is therefore that of
+Gaffke (2005), which for rates is Clopper and Pearson's: the episodes get random weights, together with one further
+episode that has the worst possible value for the lower limit, or the best for the upper limit.
+
+**Items.** All episodes of a task are scored on the same items, so more episodes do not reduce the error that the items
+cause. A jackknife estimates that error: each block of items is left out in turn, and the rewards are computed again.
 """
 
-import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from trainwright import Episode, Reward, wilson_interval
 
+_DRAWS = 20_000
 _MAX_BLOCKS = 32
 
 Metric = Literal["reward", "post", "uplift"]
@@ -21,8 +25,18 @@ METRICS: tuple[Metric, ...] = get_args(Metric)
 PseudoValues = Sequence[float]
 """One episode's metric, as a jackknife pseudo-value for each block of items. Their mean is the metric itself."""
 
-TaskSample = dict[Metric, list[PseudoValues]]
-"""For each metric, the pseudo-values of those episodes of one task that have the metric."""
+
+class Sample(NamedTuple):
+    """One metric on one task."""
+
+    episodes: Sequence[PseudoValues]
+    """The pseudo-values of those episodes that have the metric."""
+    worst: float
+    best: float
+    """The range of the values that an episode outside the sample could have."""
+
+
+TaskSample = dict[Metric, Sample]
 
 
 @dataclass(frozen=True)
@@ -41,14 +55,6 @@ class Means:
     reward: Estimate
     post: Estimate
     uplift: Estimate
-
-
-@dataclass(frozen=True)
-class _ErrorTerm:
-    """One source's contribution to the variance of a mean."""
-
-    variance: float
-    degrees_of_freedom: int
 
 
 def pseudo_values(episode: Episode, reward: Reward, metric: Metric) -> PseudoValues | None:
@@ -76,36 +82,48 @@ def _without_block(episode: Episode, block: int, blocks: int) -> Episode:
     return episode.model_copy(update={"result": result, "baselines": tuple(baselines)})
 
 
+def paired_sample(pairs: Sequence[tuple[PseudoValues, PseudoValues]], worst: float, best: float) -> Sample:
+    """Return the second of each pair minus the first. `worst` and `best` are the range of a single episode."""
+    differences = [[b - a for a, b in zip(first, second, strict=True)] for first, second in pairs]
+    firsts, seconds = ([statistics.fmean(pair[side]) for pair in pairs] or [0.0] for side in (0, 1))
+    # In a pair outside the sample, one agent may do something that it has not been seen to do. Both at once is rarer.
+    lowest = min(worst - max(firsts), min(seconds) - best)
+    highest = max(best - min(firsts), max(seconds) - worst)
+    return Sample(differences, lowest, highest)
+
+
 def estimate_means(samples: Sequence[TaskSample]) -> Means:
     """Estimate the mean of each metric over these tasks."""
     return Means(**{metric: estimate_mean([sample[metric] for sample in samples]) for metric in METRICS})
 
 
-def estimate_mean(tasks: Sequence[Sequence[PseudoValues]]) -> Estimate:
-    """Estimate a metric's mean from the pseudo-values of each episode of each task. All tasks have equal weight."""
-    episodes = sum(len(task) for task in tasks)
-    if not tasks or not all(tasks):
+def estimate_mean(tasks: Sequence[Sample]) -> Estimate:
+    """Estimate a metric's mean over these tasks, which all have equal weight."""
+    episodes = sum(len(task.episodes) for task in tasks)
+    if not tasks or not all(task.episodes for task in tasks):
         return Estimate(None, None, episodes)
-    episode_means = [[statistics.fmean(values) for values in task] for task in tasks]
-    mean = statistics.fmean(statistics.fmean(means) for means in episode_means)
-    if any(len(task) < 2 for task in tasks):
+    mean = statistics.fmean(statistics.fmean(map(statistics.fmean, task.episodes)) for task in tasks)
+    if any(len(task.episodes) < 2 for task in tasks):
         return Estimate(mean, None, episodes)
-    block_means = [[statistics.fmean(block) for block in zip(*task, strict=True)] for task in tasks]
-    terms = [
-        _ErrorTerm(statistics.variance(means) / len(means) / len(tasks) ** 2, len(means) - 1)
-        for means in (*episode_means, *block_means)
-    ]
-    half_width = _half_width(terms)
-    return Estimate(mean, (mean - half_width, mean + half_width), episodes)
+    return Estimate(mean, _interval(tasks), episodes)
 
 
-def _half_width(terms: Sequence[_ErrorTerm]) -> float:
-    """Return the half-width of a 95% t interval, with the Welch-Satterthwaite degrees of freedom."""
-    variance = sum(term.variance for term in terms)
-    denominator = sum(term.variance**2 / term.degrees_of_freedom for term in terms)
-    if not denominator:
-        return 0.0
-    return t_critical_value(variance**2 / denominator) * math.sqrt(variance)
+def _interval(tasks: Sequence[Sample]) -> tuple[float, float]:
+    import numpy as np  # Every command loads every plugin, and few need this import.
+
+    rng = np.random.default_rng(0)  # The same episodes always give the same interval.
+    limits, ranges = np.zeros((2, _DRAWS)), np.zeros(2)
+    for task in tasks:
+        table = np.array(task.episodes)
+        values, blocks = table.mean(1), table.mean(0)
+        extremes = np.array([min(task.worst, values.min()), max(task.best, values.max())])
+        # The tasks share the one further episode, since a whole one for each would widen the interval for nothing.
+        weights = rng.dirichlet([1.0] * len(values) + [1 / len(tasks)], _DRAWS)
+        limits += weights[:, :-1] @ values + extremes[:, None] * weights[:, -1]
+        limits += rng.standard_t(len(blocks) - 1, _DRAWS) * blocks.std(ddof=1) / len(blocks) ** 0.5
+        ranges += extremes
+    low, high = np.clip([np.quantile(limits[0], 0.025), np.quantile(limits[1], 0.975)], *ranges) / len(tasks)
+    return float(low), float(high)
 
 
 def estimate_rate(outcomes: Sequence[bool]) -> Estimate:
@@ -113,14 +131,3 @@ def estimate_rate(outcomes: Sequence[bool]) -> Estimate:
     if not outcomes:
         return Estimate(None, None, 0)
     return Estimate(statistics.fmean(outcomes), wilson_interval(outcomes), len(outcomes))
-
-
-def t_critical_value(degrees_of_freedom: float) -> float:
-    """Return the 97.5% quantile of Student's t. The degrees of freedom are rounded down, which widens an interval."""
-    # Every command loads every plugin, so scipy is imported only here. This is the function behind scipy.stats.t.ppf,
-    # and it is much quicker to import.
-    from scipy.special import stdtrit
-
-    # The tolerance keeps a rounding error from turning 5 degrees of freedom into 4.
-    rounded_down = max(1, math.floor(degrees_of_freedom + 1e-9))
-    return float(stdtrit(rounded_down, 0.975))

@@ -10,11 +10,13 @@ from trainwright_evidence.estimates import (
     METRICS,
     Estimate,
     Means,
+    Sample,
     TaskSample,
     estimate_means,
     estimate_rate,
     pseudo_values,
 )
+from trainwright_evidence.ranges import possible_range
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ def _task_sample(episodes: Sequence[Episode], reward: Reward) -> TaskSample:
     sample: TaskSample = {}
     for metric in METRICS:
         all_values = [pseudo_values(episode, reward, metric) for episode in episodes]
-        sample[metric] = [values for values in all_values if values]
+        sample[metric] = Sample([values for values in all_values if values], *possible_range(episodes, reward, metric))
     return sample
 
 
