@@ -35,7 +35,6 @@ def time_commands(busy_processes):
 if __name__ == "__main__":
     idle, busy = time_commands(0), time_commands(loky.cpu_count())
     for command in idle:
-        print(
-            f"{command}: {idle[command]:.0f} s idle, {busy[command]:.0f} s busy, {busy[command] / idle[command]:.2f} times"
-        )
+        ratio = busy[command] / idle[command]
+        print(f"{command}: {idle[command]:.0f} s idle, {busy[command]:.0f} s busy, {ratio:.2f} times as long")
     assert all(busy[command] <= MOST_SLOWDOWN * idle[command] for command in idle)

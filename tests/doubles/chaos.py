@@ -4,6 +4,7 @@ import collections
 import contextlib
 import json
 import random
+import sqlite3
 import subprocess
 import sys
 import time
@@ -24,10 +25,11 @@ FAULTS = {
 WORKER = Path(__file__).with_name("chaos_worker.py")
 
 
-def run_with_chaos(path, jobs, kills, seed):
+def run_with_chaos(path, jobs, kills, seed, outage_hours=0):
     """Let two workers share a queue of jobs in the home at `path`, and return the audit's report.
 
-    Each kill happens once a random number of jobs is done. It hits one worker or both, which are then restarted.
+    Each kill happens once a random number of jobs is done. It hits one worker or both, which are then restarted. With
+    `outage_hours`, the middle kill hits both, and no worker runs for that much simulated time.
     """
     enqueue(path, jobs, episode_usd=10)
     settings = {"speed": SPEED, "seed": seed, **{f"faults.{name}": chance for name, chance in FAULTS.items()}}
@@ -38,12 +40,17 @@ def run_with_chaos(path, jobs, kills, seed):
     with contextlib.closing(tw.Home(path)) as home, (path / "workers.log").open("w") as log:
         try:
             workers += [subprocess.Popen(command, stdout=log, stderr=log) for _ in range(2)]
-            for jobs_done in sorted(rng.sample(range(1, jobs * 3 // 4), kills)):
+            for kill, jobs_done in enumerate(sorted(rng.sample(range(1, jobs * 3 // 4), kills))):
                 wait_for_jobs(home, jobs_done, workers)
                 time.sleep(rng.uniform(0, 0.5))
-                for index in rng.choice([[0], [1], [0, 1], [0, 1]]):
+                is_long_outage = outage_hours and kill == kills // 2
+                killed = rng.choice([[0], [1], [0, 1], [0, 1]])
+                for index in [0, 1] if is_long_outage else killed:
                     workers[index].kill()
                     workers[index].wait()
+                if is_long_outage:
+                    skip_simulated_time(home, 3600 * outage_hours)
+                for index in [0, 1] if is_long_outage else killed:
                     workers[index] = subprocess.Popen(command, stdout=log, stderr=log)
             assert [worker.wait(900) for worker in workers] == [0, 0]
         finally:
@@ -51,6 +58,12 @@ def run_with_chaos(path, jobs, kills, seed):
                 worker.kill()
                 worker.wait()
         return audit(home)
+
+
+def skip_simulated_time(home, seconds):
+    (database,) = (home.path / "providers/mock").glob("*.db")
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute("UPDATE clock SET simulated = simulated + ?, real = ?", (seconds, time.time()))
 
 
 def wait_for_jobs(home, count, workers):

@@ -74,11 +74,11 @@ def workloads(gsm8k, banking77, dtypes, *, random_weights):
         ]
 
     long_stage = {"method": "grpo", "steps": 3, "batch_size": 32, "group_size": 8, "max_tokens": 128}
-    sft_stage = {"method": "sft", "steps": 100, "batch_size": 16, "learning_rate": 1.5e-3}
+    sft_stage = {"method": "sft", "steps": 48, "batch_size": 16, "learning_rate": 1.5e-3}
     return [
         Workload(
             "long",
-            data_set(gsm8k, 32, max_tokens=128),
+            data_set(gsm8k, 16, max_tokens=128),
             grpo_peers,
             required=3,
             job=lora(8) | {"stage": [long_stage | {"learning_rate": 1e-4, "temperature": 1.0}]},
@@ -90,10 +90,10 @@ def workloads(gsm8k, banking77, dtypes, *, random_weights):
             {"family": "calc_chain", "limits": GENEROUS},
             grpo_peers,
             required=1,
-            job={"stage": [{"method": "grpo"}]},
+            job={"stage": [{"method": "grpo", "steps": 4}]},
             trial_steps=1,
             breaks_ties=random_weights,
         ),
-        Workload("sft", data_set(banking77, 256), sft_peers, 1.5, lora(32) | {"stage": [sft_stage]}, trial_steps=8),
+        Workload("sft", data_set(banking77, 128), sft_peers, 1.5, lora(32) | {"stage": [sft_stage]}, trial_steps=8),
         Workload("scoring", data_set(gsm8k, 256, max_tokens=128, context_tokens=512), scorers, required=1),
     ]
