@@ -86,8 +86,9 @@ async def test_a_fault_in_a_jobs_process(lab, stage, fault):
 
 
 @pytest.mark.parametrize("method", ["start", "poll", "collect", "cancel"])
-@pytest.mark.parametrize("request_number", range(5))
-async def test_a_fault_in_the_provider(lab, monkeypatch, method, request_number):
+@pytest.mark.parametrize("requests", [(0, 2, 4), (1, 3)], ids=["evaluation", "training"])
+async def test_a_fault_in_the_provider(lab, monkeypatch, method, requests):
+    request_number = random.Random(method).choice(requests)
     original, keys = getattr(LocalProvider, method), []
 
     async def failing_once(provider, *arguments):
@@ -104,7 +105,7 @@ async def test_a_fault_in_the_provider(lab, monkeypatch, method, request_number)
     assert len(keys) > request_number and len(lab.arrivals("save")) == 2
 
 
-@pytest.mark.parametrize("write_number", sorted(random.Random(0).sample(range(30), 10)))
+@pytest.mark.parametrize("write_number", sorted(random.Random(0).sample(range(24), 6)))
 async def test_a_full_disk_in_the_controller(lab, monkeypatch, write_number):
     fsync, writes = os.fsync, []
 

@@ -30,7 +30,8 @@ class FairClock:
         self._cores = 1 if pid else len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
         self._pids = [pid or os.getpid()]
         self._lock = threading.Lock()
-        self._seconds = start
+        self.seconds = start
+        """The latest reading."""
         self._read_at = self._searched_at = time.monotonic()
         self._threads = self._thread_times()
 
@@ -49,8 +50,8 @@ class FairClock:
                 given = max(elapsed - active * waiting / (running + waiting), running / self._cores)
             else:
                 given = elapsed
-            self._seconds += min(given, elapsed)
-            return self._seconds
+            self.seconds += min(given, elapsed)
+            return self.seconds
 
     @contextlib.contextmanager
     def ticking(self, on_tick: Callable[[float], None] = lambda seconds: None) -> Iterator[None]:

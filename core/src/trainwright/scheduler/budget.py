@@ -75,6 +75,7 @@ class AgentMeter:
             yield
         finally:
             _current_meter.reset(token)
+            self._close_call()
 
     async def take_turn(self, policy: Policy, messages: Sequence[Message], tools: Sequence[Tool]) -> Turn:
         """Let the policy act once the budgets have room. The dollar caps never stop an agent that is free."""
@@ -90,9 +91,7 @@ class AgentMeter:
             self._costs.has_replied = True
             return turn
         finally:
-            if self._call:
-                self._call = None
-                self._calls.close(self._payer.episode)
+            self._close_call()
 
     def before_request(self) -> None:
         self._costs.pays = True
@@ -211,6 +210,11 @@ class AgentMeter:
         if cap := cap or self._ledger.reserve(self._hold_name, expected, self._payer, seconds=HOLD_SECONDS):
             raise OverBudget(f"{cap} allows no further call")
         self._call = self._call or OpenCall(payer=self._payer, at_most_usd=expected)
+
+    def _close_call(self) -> None:
+        if self._call:
+            self._call = None
+            self._calls.close(self._payer.episode)
 
     def _save_call(self, *, sent: bool) -> None:
         assert self._call, "`_check` has opened the call"

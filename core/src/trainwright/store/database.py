@@ -15,6 +15,7 @@ from trainwright.store.locks import suspended_writer
 from trainwright.store.migrations import MIGRATIONS
 
 _BUSY_SECONDS = 60
+_BUSY_CODES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_BUSY_RECOVERY)
 _SILENT_SECONDS = 3
 """How long a write waits for another process before the user is told."""
 _SUSPENDED_SECONDS = 20
@@ -32,7 +33,7 @@ class Database:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
         self.is_blocked = False
-        """Whether a write has given up waiting for another process."""
+        """Whether a write has given up waiting for another process, and no transaction has begun since."""
         address = f"{path.as_uri()}?mode=ro" if read_only else path.as_uri()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,6 +62,7 @@ class Database:
             yield
             return
         self.execute("BEGIN IMMEDIATE")
+        self.is_blocked = False
         with self._connection:
             yield
 
@@ -112,7 +114,7 @@ class Database:
             try:
                 return self._connection.execute(sql, values)
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or sql.startswith("PRAGMA journal_mode"):
+                if error.sqlite_errorcode not in _BUSY_CODES or sql.startswith("PRAGMA journal_mode"):
                     raise
             pid = suspended_writer(self._path)
             if time.monotonic() - began > (_SUSPENDED_SECONDS if pid else _BUSY_SECONDS):

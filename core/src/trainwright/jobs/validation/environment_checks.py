@@ -56,7 +56,7 @@ class EnvironmentChecks:
     def reporting_faults(self, code: str, activity: str) -> Iterator[None]:
         """Report a fault in the block as a problem. A fatal fault is also raised again, because it ends the checks."""
         try:
-            if self.clock.read() > TOTAL_SECONDS:
+            if self.clock.seconds > TOTAL_SECONDS:
                 raise EnvironmentFault("timeout", f"validation's {TOTAL_SECONDS:g} s are used up", fatal=True)
             yield
         except EnvironmentFault as fault:
