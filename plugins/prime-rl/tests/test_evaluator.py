@@ -148,6 +148,7 @@ def test_a_baseline_sends_every_item_to_the_server_and_records_its_hardware(lab,
 @pytest.mark.slow
 class TestConformance(testing.EvaluatorSuite):
     plugin = VllmEvaluator
+    runs_the_model = False  # The comparison with llama.cpp shows that a real server decodes greedily.
 
     @pytest.fixture(autouse=True)
     def toy_model(self, model):

@@ -3,7 +3,10 @@
 Usage: python tests/benchmarks/speed DATA FOLDER [WORKLOAD ...] [--random-qwen]
 
 The workloads are `long`, `short`, `sft` and `scoring`, and public_data.py describes DATA. The benchmark needs an idle
-machine, `pip install trl==1.20.0`, and `llama-server` on the PATH for that peer. FOLDER keeps the trials that choose
+machine, `pip install trl==1.20.0`, and `llama-server` on the PATH for that peer. Build it
+for this CPU, because conda-forge's build uses no AVX and is many times slower.
+
+FOLDER keeps the trials that choose
 each peer's configuration. The compared runs are always new: Trainwright's, each peer's, and Trainwright's again.
 """
 

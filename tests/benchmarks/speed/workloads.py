@@ -67,7 +67,6 @@ def workloads(gsm8k, banking77, dtypes, *, random_weights):
             {"type": "llama_cpp", "dtype": dtype, "slots": slots, "flash_attention": flash}
             for dtype, slots, flash in (
                 ("float16", 32, "off"),
-                ("float16", 64, "off"),
                 ("float16", 32, "on"),
                 ("bfloat16", 32, "off"),
             )

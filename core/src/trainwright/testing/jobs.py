@@ -235,6 +235,8 @@ class EvaluatorSuite(_BundleSuite):
     """Tests an evaluator. Set `model` to a model that the evaluator can load."""
 
     kind = "evaluator"
+    runs_the_model: ClassVar[bool] = True
+    """Set this to False if a stand-in server makes the replies up. They are then not compared with the model's own."""
 
     def test_it_is_greedy_and_names_its_hardware(self) -> None:
         bundle = self.bundle(job=False, evaluator=self.table())
@@ -247,7 +249,7 @@ class EvaluatorSuite(_BundleSuite):
         # An evaluator that samples with a fixed seed also repeats itself from one process to the next.
         replies = asyncio.run(self._reply_many_times())
         assert len({turn.text for turn in replies}) == 1, "the same question got different replies"
-        if replies[0].sampled_ids:
+        if self.runs_the_model and replies[0].sampled_ids:
             _assert_likeliest_tokens(self.model, replies[0])
 
     async def _reply_many_times(self) -> list[Turn]:
