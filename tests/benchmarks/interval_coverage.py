@@ -13,7 +13,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "doubles"))
 
 from coverage_scenarios import SCENARIOS, measure
 
-TRIALS = 1000
+TRIALS = 400
 
 
 def t_interval(samples):

@@ -3,11 +3,11 @@
 Usage: python tests/benchmarks/speed DATA FOLDER [WORKLOAD ...] [--random-qwen]
 
 The workloads are `long`, `short`, `sft` and `scoring`, and public_data.py describes DATA. The benchmark needs an idle
-machine, `pip install trl==1.20.0`, and `llama-server` on the PATH for that peer. Build it
-for this CPU, because conda-forge's build uses no AVX and is many times slower.
+machine, `pip install trl==1.20.0`, and `llama-server` on the PATH for that peer. Build it for this CPU, because
+conda-forge's build uses no AVX and is many times slower.
 
-FOLDER keeps the trials that choose
-each peer's configuration. The compared runs are always new: Trainwright's, each peer's, and Trainwright's again.
+FOLDER keeps the trials that choose each peer's configuration. The compared runs are always new: Trainwright's, each
+peer's, and Trainwright's again.
 """
 
 import argparse
@@ -70,7 +70,7 @@ async def run_once(workload, side, model, *, trial=False):
         os.environ["METER_FOLDER"] = home
         # The torch plugin shortens OpenMP's spinning for every process. The peers get their usual setting.
         os.environ.pop("GOMP_SPINCOUNT", None)
-        if side != OURS:
+        if side["type"] != OURS["type"]:
             os.environ["GOMP_SPINCOUNT"] = OPENMP_DEFAULT_SPINS
         written = workload.task | ({"models": [model]} if model else {})
         if trial:
@@ -91,7 +91,9 @@ async def run_once(workload, side, model, *, trial=False):
             else:
                 result = (await engine.score_base_model(task, task.models[0], "hidden")).result
                 seconds, scores = result.eval_seconds, result.scores
-        return Run(seconds, scores, **(json.loads(Path(home, role).read_text()) if side == OURS else {}))
+        return Run(
+            seconds, scores, **(json.loads(Path(home, role).read_text()) if side["type"] == OURS["type"] else {})
+        )
 
 
 async def fastest_peers(workload, model, folder):
@@ -111,13 +113,18 @@ async def compare(workload, model, folder, throughput):
     """Print the comparison, and return the requirements that it misses."""
     print(workload.name, flush=True)
     peers = await fastest_peers(workload, model, folder)
-    first = await run_once(workload, OURS, model)
+    # Scoring is compared at 16 bits where the peers have them too. The default, which is float32, is timed as well.
+    in_bfloat16 = not workload.trial_steps and workload.peers[0]["dtype"] == "bfloat16"
+    first = await run_once(workload, OURS | {"dtype": "bfloat16"} if in_bfloat16 else OURS, model)
     theirs = [await run_once(workload, peer, model) for peer in peers]
     second = await run_once(workload, OURS, model)
 
-    seconds, peak_gb = (first.seconds + second.seconds) / 2, max(first.peak_gb, second.peak_gb)
+    seconds = first.seconds if in_bfloat16 else (first.seconds + second.seconds) / 2
+    peak_gb = max(first.peak_gb, second.peak_gb)
     share = first.flops / seconds / throughput
-    print(f"  Trainwright: {first}; again {second}; {share:.0%} of the matrix throughput, {peak_gb:.2f} GB")
+    print(
+        f"  Trainwright: {first}; {'in float32' if in_bfloat16 else 'again'} {second}; {share:.0%} of the matrix throughput, {peak_gb:.2f} GB"
+    )
     misses = [f"{workload.name} took {peak_gb:.1f} GB"] if peak_gb >= MAX_PEAK_GB and not model else []
     for peer, run in zip(peers, theirs, strict=True):
         ratio, (low, high) = run.seconds / seconds, tw.paired_interval(first.scores, run.scores)

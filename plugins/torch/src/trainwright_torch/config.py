@@ -15,8 +15,8 @@ class Runtime(Table):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     """The type of the base weights.
 
-    `auto` is bfloat16 on a CUDA GPU that supports it natively, and on a CPU that has bfloat16 instructions if the model
-    was saved in that type. Otherwise it is float32.
+    `auto` is bfloat16 on a CUDA GPU that supports it natively, and for training on a CPU that has bfloat16
+    instructions if the model was saved in that type. Otherwise it is float32.
     """
 
 

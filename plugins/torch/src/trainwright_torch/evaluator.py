@@ -35,13 +35,18 @@ class TorchEvaluator(Evaluator):
         `adapter` is a folder with a PEFT adapter, a folder with a full model (which has a config.json), or None for
         the base model. Raises InfrastructureFault if the folder holds neither.
         """
+        from trainwright_torch.devices import pick_device
         from trainwright_torch.model_cache import cached_learner
         from trainwright_torch.policy import SampledPolicy
         from trainwright_torch.sampler import Sampler
 
         is_full_model = adapter is not None and (adapter / "config.json").is_file()
         source = Model(name=str(adapter), dialect=model.dialect) if is_full_model else model
-        with cached_learner(source, self.config) as learner:
+        runtime = self.config
+        if runtime.dtype == "auto" and pick_device(runtime.device).type == "cpu":
+            # Bfloat16 changes some replies, so an exported model would not repeat the score that it was given.
+            runtime = runtime.model_copy(update={"dtype": "float32"})
+        with cached_learner(source, runtime) as learner:
             if adapter and not is_full_model:
                 learner.load_adapter(adapter, trainable=False)
             sampler = Sampler(learner)

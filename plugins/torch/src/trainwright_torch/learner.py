@@ -52,7 +52,9 @@ class Learner:
         self.device = pick_device(runtime.device)
         limit_threads()
         reuse_freed_memory()
-        self.dtype = pick_dtype(runtime.dtype, self.device, load_config(model))
+        self.saved_config = load_config(model)
+        """The model's config before loading changes its `dtype`."""
+        self.dtype = pick_dtype(runtime.dtype, self.device, self.saved_config)
         self.tokenizer: Any = load_tokenizer(model)
         self.network = load_network(model, self.dtype).network.to(self.device).eval().requires_grad_(False)
         """The transformers model. PEFT inserts the adapter's layers into it."""

@@ -8,12 +8,14 @@ import torch
 
 from trainwright import Model
 from trainwright_torch.config import Runtime
+from trainwright_torch.cpu import release_freed_memory
+from trainwright_torch.devices import pick_dtype
 from trainwright_torch.learner import Learner
 
 _MAX_LOADED_MODELS = 2
 """A built-in task offers at most two base models."""
 
-_idle_learners: dict[tuple[Model, Runtime], Learner] = {}
+_idle_learners: dict[tuple[Model, str], Learner] = {}
 """The loaded models that are not in use, least recently used first."""
 
 
@@ -24,7 +26,11 @@ def cached_learner(model: Model, runtime: Runtime) -> Iterator[Learner]:
     The model goes back into the cache afterwards, with two exceptions. If the block raised, the model's state is
     unknown. If the model has no revision, its name might refer to different weights next time.
     """
-    learner = _idle_learners.pop((model, runtime), None)
+    learner = _idle_learners.pop((model, runtime.device), None)
+    if learner and learner.dtype != pick_dtype(runtime.dtype, learner.device, learner.saved_config):
+        learner = None  # Keeping a model in two types would take too much memory.
+        gc.collect()
+        release_freed_memory()
     if learner is None:
         _evict_to_make_room()
         print(f"loading the weights of {model.name}", flush=True)
@@ -34,7 +40,7 @@ def cached_learner(model: Model, runtime: Runtime) -> Iterator[Learner]:
     if learner.device.type == "cuda":
         torch.cuda.empty_cache()
     if model.revision:
-        _idle_learners[model, runtime] = learner
+        _idle_learners[model, runtime.device] = learner
 
 
 def _evict_to_make_room() -> None:
