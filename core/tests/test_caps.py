@@ -63,6 +63,7 @@ COSTS = {
 
 @pytest.mark.parametrize("agent", [PaidAgent, BoundedAgent])
 @pytest.mark.parametrize("costs", COSTS)
+@pytest.mark.slow
 async def test_many_episodes_in_two_engines_pass_a_cap_by_at_most_one_call(lab, agent, costs):
     bill = Bill(COSTS[costs]())
     halves = await asyncio.gather(*(play(lab, [agent(bill) for _ in range(8)], "budget.total_usd=1") for _ in range(2)))

@@ -84,6 +84,7 @@ def test_every_conformance_test_has_a_plugin_that_it_must_reject():
 
 
 @pytest.mark.parametrize("suite_class, test, plugin", CASES)
+@pytest.mark.slow
 def test_a_conformance_test_rejects_a_broken_plugin(installed, folder, suite_class, test, plugin):
     check = getattr(suite(suite_class, plugin, folder, seconds_to_stop=1), test)
     arguments = {"level": "tiny", "case": "gain", "job": True, "skill": fakes.TRAINED_SKILL}

@@ -84,6 +84,7 @@ async def test_the_time_limit_ends_a_trainer_that_hangs(lab):
     assert len(lab.arrivals("train")) == 2, "a timeout depends on the machine, so it must not be reused"
 
 
+@pytest.mark.slow
 async def test_a_pause_counts_neither_against_the_limit_nor_as_training_time(lab):
     (lab.folder / "task.toml").write_text(TASK + f"[limits]\ntrain_seconds = {PAUSE_SECONDS - 0.5}\n")
     lab.fail("train", "pause")

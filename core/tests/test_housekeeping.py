@@ -47,6 +47,7 @@ def test_prune_keeps_the_users_models_and_a_runs_best_and_every_record(lab):
     assert lab.json("show", own["id"])["post"] == own["post"]
 
 
+@pytest.mark.slow
 async def test_prune_keeps_the_chosen_experiment_and_the_training_of_an_episode_that_can_resume(lab):
     lab.allow(max_jobs=3)
     run, results = ("run_experiment", {}), ("get_results", {})
@@ -73,6 +74,7 @@ def test_prune_removes_a_checkpoint_only_when_asked_and_creates_no_home(lab):
 
 
 @pytest.mark.parametrize("damage", ["deleted", "changed"])
+@pytest.mark.slow
 def test_weights_that_are_not_the_scored_ones_are_never_offered_and_can_be_trained_again(lab, damage):
     first = lab.json("improve", "--max-jobs", 1)
     assert first["weights"] == "stored"

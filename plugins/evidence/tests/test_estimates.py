@@ -35,6 +35,7 @@ def test_the_interval_of_a_mean_of_ones_and_zeros_is_clopper_and_pearsons():
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.slow
 def test_intervals_cover_the_true_mean_of_small_and_skewed_samples(scenario, monkeypatch):
     monkeypatch.setattr(estimates, "_DRAWS", 1000)
     coverage, width = measure(SCENARIOS[scenario], trials=300)

@@ -74,6 +74,7 @@ def test_a_request_that_cannot_be_measured_is_refused_without_training(lab, argu
     assert not lab.arrivals("train")
 
 
+@pytest.mark.slow
 def test_each_control_is_the_reference_job_with_one_thing_changed(lab):
     jobs = {job["job"]: job for job in lab.json("controls")["jobs"]}
     assert list(jobs) == ["reference", "starter", "no_training", "random_reward", "format_only"]

@@ -95,6 +95,7 @@ def samples():
     ]
 
 
+@pytest.mark.slow
 def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
     allowed = released_options(tw.Limits())
     assert PrimeRlTrainer().job_options(tw.Limits()).keys() == {*allowed, TARGET_MODULES}

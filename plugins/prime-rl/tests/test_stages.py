@@ -59,6 +59,7 @@ def assert_continues_each_stage(prime_rl, model, adapter):
     np.testing.assert_allclose(network.merge_and_unload().get_parameter(f"{LAYER}.weight").detach(), weight, atol=1e-5)
 
 
+@pytest.mark.slow
 async def test_sft_trains_each_step_on_its_own_demonstrations_with_loss_only_on_the_replies(prime_rl, run, model):
     episode = await run(SFT)
     assert episode.status == "completed", episode.error
@@ -83,6 +84,7 @@ async def test_an_sft_loss_that_is_not_finite_fails_the_job(prime_rl, run):
     assert "step 2 is not finite" in episode.error
 
 
+@pytest.mark.slow
 async def test_a_crash_in_a_later_stage_resumes_there_and_the_adapter_holds_every_stage(prime_rl, run, model):
     prime_rl.set_script({"at": 1, "do": "fail", "component": "Inference", "status": -11})
     episode = await run("[prime_rl.trainer.model.lora]\nrank = 4\ntarget_modules = ['q_proj']", SFT, GRPO)
@@ -93,6 +95,7 @@ async def test_a_crash_in_a_later_stage_resumes_there_and_the_adapter_holds_ever
     assert_continues_each_stage(prime_rl, model, Path(episode.path, "adapter"))
 
 
+@pytest.mark.slow
 async def test_a_job_that_extends_a_finished_job_trains_only_its_new_stage(prime_rl, run):
     await run('[prime_rl.trainer.model]\nlora = "None"', GRPO)
     episode = await run('[prime_rl.trainer.model]\nlora = "None"', GRPO, GRPO)
@@ -111,6 +114,7 @@ async def test_the_stages_share_one_time_limit(lab, prime_rl, run):
     assert (episode.status, episode.error) == ("job_failed", "training ran past its limit of 5 s")
 
 
+@pytest.mark.slow
 def test_a_job_of_the_torch_trainer_is_exported_as_a_script_that_trains_every_stage(lab, prime_rl, run, model):
     stages = (SFT + "max_seconds = 60\nstop_on_collapse = true", GRPO, GRPO)
     episode = asyncio.run(run(*stages, settings=SIMULATED_TORCH))

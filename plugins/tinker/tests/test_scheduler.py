@@ -189,6 +189,7 @@ async def test_held_out_tasks_are_scored_during_training_and_after_a_resume(harn
     harness.check_updates(run["steps"])
 
 
+@pytest.mark.slow
 async def test_cancelling_120_episodes_leaves_no_asyncio_task_job_or_pod(harness):
     before = asyncio.all_tasks()
     async with harness.lab.engine("provider={type='mock', speed=100000}") as engine:

@@ -152,6 +152,7 @@ async def test_the_importance_ratio_scales_the_gradient_unless_it_has_already_mo
     assert off_policy["loss"] == pytest.approx(-advantage * (1 + 0.2 * advantage if is_clipped else ratio), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_sampling_and_training_in_bfloat16_learn_as_much_as_in_float32(tmp_path):
     toy = make_length_aware_toy(tmp_path / "toy")
 

@@ -155,6 +155,7 @@ def spawn_worker(lab, *options):
     return lab.spawn("worker", "--provider", "mock", "--set", "provider.speed=100", *options)
 
 
+@pytest.mark.slow
 def test_a_restart_adopts_the_pods_and_their_jobs(lab):
     enqueue(lab.home, 3)
     first = spawn_worker(lab)
@@ -167,6 +168,7 @@ def test_a_restart_adopts_the_pods_and_their_jobs(lab):
     assert (bill["pods"], bill["jobs"], bill["running"], lab.json("pods")) == (3, 3, 0, [])
 
 
+@pytest.mark.slow
 def test_pods_down_saves_a_finished_job_and_touches_no_other_pod(lab):
     enqueue(lab.home, 2)
     cloud = mock_cloud(lab.home, 100)

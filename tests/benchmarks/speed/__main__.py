@@ -122,9 +122,8 @@ async def compare(workload, model, folder, throughput):
     seconds = first.seconds if in_bfloat16 else (first.seconds + second.seconds) / 2
     peak_gb = max(first.peak_gb, second.peak_gb)
     share = first.flops / seconds / throughput
-    print(
-        f"  Trainwright: {first}; {'in float32' if in_bfloat16 else 'again'} {second}; {share:.0%} of the matrix throughput, {peak_gb:.2f} GB"
-    )
+    runs = f"{first}; {'in float32' if in_bfloat16 else 'again'} {second}"
+    print(f"  Trainwright: {runs}; {share:.0%} of the matrix throughput, {peak_gb:.2f} GB")
     misses = [f"{workload.name} took {peak_gb:.1f} GB"] if peak_gb >= MAX_PEAK_GB and not model else []
     for peer, run in zip(peers, theirs, strict=True):
         ratio, (low, high) = run.seconds / seconds, tw.paired_interval(first.scores, run.scores)
