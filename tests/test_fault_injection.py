@@ -3,73 +3,56 @@
 import errno
 import os
 import random
-from collections import Counter
+import signal
+import time
 from pathlib import Path
 
 import pytest
 
 import trainwright as tw
-from lab import TASK
-from stand_ins import PAUSE_SECONDS, SUBMIT, edit
+from lab import TASK, wait_until
+from paid_agent import TURNS, USD_A_TURN, play
+from stand_ins import PAUSE_SECONDS
+from trainwright.store.queue import LEASE_SECONDS
 from trainwright_local import LocalProvider
 
 pytestmark = pytest.mark.slow
 
-TURNS = [
-    edit("steps = 8", "steps = 4"),
-    ("run_experiment", {}),
-    ("get_results", {}),
-    edit("steps = 4", "steps = 6"),
-    SUBMIT,
-]
-REWARD = "reward.weights={validation=0.35, job_quality=0.6}"
-"""`train_speed` is left out, since no two runs take exactly the same time."""
 UNDISTURBED = 0.691015625
 """The reward without any fault, as the first test confirms."""
 STAGES = ("baseline", "prepare", "train", "save", "evaluate")
+UNDISTURBED_ARRIVALS = [1, 2, 2, 2, 2]
+SHORTER_THAN_A_PAUSE = PAUSE_SECONDS - 0.5
 
 
-class PaidAgent:
-    """Runs one experiment and submits another job. It counts the turns that it was paid for."""
-
-    profile = tw.Profile(name="paid", model="large", workspace="starter")
-
-    def __init__(self):
-        self.paid = Counter()
-
-    async def act(self, messages, tools):
-        number = sum(message["role"] == "assistant" for message in messages)
-        tw.check_budget()
-        self.paid[number] += 1
-        tw.charge(10, 1, 0.01)
-        return tw.Turn(calls=(tw.ToolCall(*TURNS[number]),))
+@pytest.fixture(autouse=True)
+def task(lab):
+    Path("task.toml").write_text(f"max_jobs = 3\n{TASK}[limits]\ntrain_seconds = {SHORTER_THAN_A_PAUSE}\n")
 
 
-async def play_until_rewarded(lab, agent):
-    """Run the episode, and ask for it again after each failure, as a user would. Returns the record."""
-    Path("task.toml").write_text(f"max_jobs = 3\n{TASK}[limits]\ntrain_seconds = {PAUSE_SECONDS - 0.5}\n")
+async def check_that_the_reward_is_undisturbed(lab, *, lost_turns=0):
+    """Play the episode, and ask for it again after each failure, as a user would."""
     for _ in range(3):
         try:
-            async with lab.engine(REWARD) as engine:
-                episode = await engine.run_episode(engine.task(), agent, 0, key="the episode")
+            episode = await play()
         except OSError as error:
             assert error.errno == errno.ENOSPC
             continue
         if episode.reward is not None:
-            return episode
-    pytest.fail("the episode got no reward, although the fault had passed")
-
-
-def assert_undisturbed(lab, episode, agent, *, lost_turns=0):
+            break
     assert episode.reward == pytest.approx(UNDISTURBED), episode.error
-    assert agent.paid.total() <= len(TURNS) + lost_turns
-    assert episode.cost_usd is None or episode.cost_usd == pytest.approx(0.01 * agent.paid.total())
+    assert len(lab.arrivals("turn")) == len(TURNS) + lost_turns
+    # A call whose answer was lost may have been billed, so its cost is unknown and not zero.
+    assert episode.cost_usd == (None if lost_turns else pytest.approx(USD_A_TURN * len(TURNS)))
+
+
+def arrivals(lab):
+    return [len(lab.arrivals(stage)) for stage in STAGES]
 
 
 async def test_the_undisturbed_episode_trains_two_jobs(lab):
-    agent = PaidAgent()
-    assert_undisturbed(lab, await play_until_rewarded(lab, agent), agent)
-    assert [len(lab.arrivals(stage)) for stage in STAGES] == [1, 2, 2, 2, 2]
+    await check_that_the_reward_is_undisturbed(lab)
+    assert arrivals(lab) == UNDISTURBED_ARRIVALS
 
 
 @pytest.mark.parametrize("fault", ["native_disk", "kill", "pause", "infra"])
@@ -80,11 +63,11 @@ async def test_a_fault_in_a_jobs_process(lab, stage, fault):
     # Two kills during the steps are the evidence on which a job is blamed.
     times = 1 if fault == "pause" or (stage, fault) == ("train", "kill") else rng.randint(1, 2)
     lab.fail(stage, *["none"] * earlier_arrivals, *[fault] * times)
-    agent = PaidAgent()
-    assert_undisturbed(lab, await play_until_rewarded(lab, agent), agent)
+    await check_that_the_reward_is_undisturbed(lab)
     lost_trainings = times if stage == "save" and fault != "pause" else 0
-    # An experiment that fails twice is reported to the agent as lost, and may then never be trained.
-    assert len(lab.arrivals("save")) <= 2 + lost_trainings
+    # An experiment that fails twice is reported to the agent as lost, and is not trained a third time.
+    experiment_is_lost = stage in ("prepare", "train", "save") and (earlier_arrivals, times) == (0, 2)
+    assert len(lab.arrivals("save")) == (1 if experiment_is_lost else 2) + lost_trainings
 
 
 @pytest.mark.parametrize("method", ["start", "poll", "collect", "cancel"])
@@ -102,8 +85,7 @@ async def test_a_fault_in_the_provider(lab, monkeypatch, method, requests):
         return await original(provider, *arguments)
 
     monkeypatch.setattr(LocalProvider, method, failing_once)
-    agent = PaidAgent()
-    assert_undisturbed(lab, await play_until_rewarded(lab, agent), agent)
+    await check_that_the_reward_is_undisturbed(lab)
     assert len(keys) > request_number and len(lab.arrivals("save")) == 2
 
 
@@ -118,6 +100,38 @@ async def test_a_full_disk_in_the_controller(lab, monkeypatch, write_number):
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", failing_once)
-    agent = PaidAgent()
-    assert_undisturbed(lab, await play_until_rewarded(lab, agent), agent)
+    await check_that_the_reward_is_undisturbed(lab)
     assert len(writes) > write_number and len(lab.arrivals("save")) == 2
+
+
+@pytest.mark.parametrize("stage", STAGES)
+async def test_a_controller_that_is_killed_during_a_job(lab, stage):
+    lab.hold(stage)
+    controller = lab.spawn_python("-m", "paid_agent")
+    wait_until(lambda: lab.arrivals(stage))
+    controller.kill()
+    lab.release(stage)
+    await check_that_the_reward_is_undisturbed(lab)
+    assert arrivals(lab) == UNDISTURBED_ARRIVALS
+
+
+@pytest.mark.parametrize("turn", [0, 3, 4])
+async def test_a_controller_that_is_killed_during_a_call_of_the_agent(lab, turn):
+    lab.fail("turn", *["none"] * turn, "kill")
+    assert lab.spawn_python("-m", "paid_agent").wait() == -signal.SIGKILL
+    await check_that_the_reward_is_undisturbed(lab, lost_turns=1)
+    assert arrivals(lab) == UNDISTURBED_ARRIVALS
+
+
+@pytest.mark.parametrize("stage", ["baseline", "train", "evaluate"])
+async def test_a_controller_that_is_paused_until_its_leases_have_run_out(lab, stage):
+    lab.hold(stage)
+    controller = lab.spawn_python("-m", "paid_agent")
+    wait_until(lambda: lab.arrivals(stage))
+    controller.send_signal(signal.SIGSTOP)
+    lab.release(stage)
+    time.sleep(LEASE_SECONDS + 1)
+    controller.send_signal(signal.SIGCONT)
+    assert controller.wait(120) == 0
+    await check_that_the_reward_is_undisturbed(lab)
+    assert arrivals(lab) == UNDISTURBED_ARRIVALS

@@ -5,11 +5,12 @@ import json
 import os
 import signal
 import sqlite3
+from pathlib import Path
 
 import psutil
 import pytest
 
-from lab import alive, wait_until
+from lab import alive, install, wait_until
 
 
 def start_and_hold(lab, stage, command=("run",)):
@@ -50,6 +51,17 @@ def test_a_stop_signal_leaves_no_process_and_keeps_the_baseline_and_the_workspac
     assert (episode["status"], episode["error"], episode["reward"]) == ("unfinished", "interrupted", None)
     assert lab.json("submit", f"{episode['path']}/workspace")["status"] == "completed"
     assert len(lab.arrivals("baseline")) == 1
+
+
+def test_ctrl_c_names_the_step_from_which_training_will_resume(lab):
+    install(lab.site, "long-jobs", "long_jobs")
+    command = ("run", "--set", "inner.type=interruptible")
+    process = lab.spawn(*command)
+    wait_until(lambda: list(lab.home.glob("**/checkpoint.tar")))
+    os.killpg(process.pid, signal.SIGINT)
+    assert "its training is kept up to step 1. To continue" in process.communicate(timeout=60)[1]
+    episode = lab.json(*command, "--resume")
+    assert "resuming after 1 steps" in Path(episode["path"], "job.log").read_text()
 
 
 def test_ctrl_c_during_the_evaluation_keeps_the_training(lab):

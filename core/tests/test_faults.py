@@ -1,15 +1,20 @@
 """Which failures count against the agent and which are retried. The jobs run in the real runner's process."""
 
+import os
 import shutil
+import signal
+import sys
+import time
 import types
 
 import pytest
 
 import trainwright as tw
 from lab import TASK
-from stand_ins import PAUSE_SECONDS, SUBMIT, Script, edit
+from stand_ins import BUSY_WORK_SECONDS, PAUSE_SECONDS, SUBMIT, Script, edit
 from trainwright.jobs.blame import fault_in_training
 from trainwright.jobs.pace import Pace
+from trainwright.sandbox.host import Sandbox
 
 
 @pytest.mark.parametrize(
@@ -93,6 +98,45 @@ async def test_a_pause_counts_neither_against_the_limit_nor_as_training_time(lab
     assert episode.train_seconds < PAUSE_SECONDS
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports waits for a processor")
+async def test_a_busy_machine_counts_neither_against_the_limit_nor_as_training_time(lab):
+    limit = 3 * BUSY_WORK_SECONDS  # With a quarter of a core, the work takes four times as long.
+    (lab.folder / "task.toml").write_text(TASK + f"[limits]\ntrain_seconds = {limit}\n")
+    lab.fail("train", "busy")
+    episode = await lab.episode(Script(SUBMIT))
+    assert (episode.status, len(lab.arrivals("train"))) == ("completed", 1), episode.error
+    assert episode.train_seconds > BUSY_WORK_SECONDS / 2
+
+
+async def test_a_pause_does_not_use_up_the_agents_time(lab):
+    class PausedOnce(Script):
+        async def act(self, messages, tools):
+            if len(self.turns) == 2:
+                time.sleep(2.5)  # Nothing in the process runs meanwhile, as after Ctrl-Z.
+            return await super().act(messages, tools)
+
+    episode = await lab.episode(PausedOnce(("list_files", {}), SUBMIT), "episode.max_seconds=2")
+    assert (episode.status, episode.stop_reason) == ("completed", "submitted")
+
+
+@pytest.mark.parametrize("kills, problems", [(1, []), (2, ["crashed"])])
+async def test_validation_blames_the_code_only_for_a_kill_that_recurs(lab, monkeypatch, kills, problems):
+    ask, killed = Sandbox.ask, []
+
+    def ask_after_a_kill(sandbox, operation, **arguments):
+        if operation == "make_task" and len(killed) < kills:
+            killed.append(sandbox)
+            os.kill(sandbox._process.pid, signal.SIGKILL)
+        return ask(sandbox, operation, **arguments)
+
+    async with lab.engine() as engine:
+        task = engine.task()
+        monkeypatch.setattr(Sandbox, "ask", ask_after_a_kill)
+        verdict = await engine.validate_files(task, engine.family(task).starter(task))
+    assert (len(killed), [problem.code for problem in verdict.problems]) == (kills, problems)
+
+
 async def test_a_repeated_crash_is_tried_again_for_the_next_episode(lab):
     lab.fail("train", "kill", "kill")
     assert (await lab.episode(Script(SUBMIT))).status == "job_failed"
@@ -145,3 +189,17 @@ def test_the_pace_warns_as_soon_as_the_limit_is_out_of_reach(step_ends, stage_ke
         for step, (began, end) in enumerate(zip([0, *step_ends], step_ends, strict=False), 1)
     ]
     assert next((step for step, warning in enumerate(warnings, 1) if warning), None) == first_warning
+
+
+def test_the_user_is_warned_while_a_slow_job_is_still_training(lab):
+    (lab.folder / "task.toml").write_text(TASK + "[limits]\ntrain_seconds = 100\nmax_steps = 1000\n")
+    lab.json("init", "job", "--starter")
+    job, code = lab.folder / "job/job.toml", lab.folder / "job/environment.py"
+    job.write_text(job.read_text().replace("steps = 8", "steps = 1000"))
+    slow_reward = "def slow(task, rollout):\n    __import__('time').sleep(0.04)\n    return 0\nRUBRIC.append(slow)\n"
+    code.write_text(code.read_text() + slow_reward)
+    process = lab.spawn("submit", "job")
+    warning = next(line for line in process.stderr if line.startswith("warning: at this pace"))
+    assert "its limit of 100 s" in warning and not lab.arrivals("save")
+    process.terminate()
+    process.wait()

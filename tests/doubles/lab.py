@@ -110,13 +110,17 @@ class Lab:
     def json(self, *arguments, code=0):
         """Run a command with --json, check that it exits with `code`, and return its parsed output."""
         exit_code, out, err = self.cli(*arguments, "--json")
-        assert exit_code == code, err
+        assert exit_code == code, err + out
         return json.loads(out)
 
     def spawn(self, *arguments):
         """Start a command with --json in a process group of its own, and return its process."""
+        return self.spawn_python("-m", "trainwright", *arguments, "--json")
+
+    def spawn_python(self, *arguments):
+        """Start Python in a process group of its own, and return its process."""
         process = subprocess.Popen(
-            [sys.executable, "-m", "trainwright", *arguments, "--json"],
+            [sys.executable, *arguments],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

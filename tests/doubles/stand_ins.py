@@ -20,6 +20,7 @@ import trainwright as tw
 SKILL_PER_STEP = 4
 DEFAULT_SKILL = 20
 PAUSE_SECONDS = 4
+BUSY_WORK_SECONDS = 1.5
 
 
 class StandInModel:
@@ -94,8 +95,23 @@ def cause_fault(name):
         case "pause":
             subprocess.Popen(["sh", "-c", f"sleep {PAUSE_SECONDS}; kill -CONT {os.getpid()}"])
             os.kill(os.getpid(), signal.SIGSTOP)
+        case "busy":
+            work_beside_busy_processes()
         case "nan":
             raise tw.JobFault("the loss is NaN")
+
+
+def work_beside_busy_processes():
+    """Compute for `BUSY_WORK_SECONDS`, on a core that three other programs want too."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    # The shell ends at once, so the programs are not this process's descendants.
+    script = 'for _ in 1 2 3; do timeout 60 sh -c "while :; do :; done" >/dev/null & echo $!; done'
+    others = subprocess.check_output(["sh", "-c", script]).split()
+    end = time.process_time() + BUSY_WORK_SECONDS
+    while time.process_time() < end:
+        pass
+    for pid in others:
+        os.kill(int(pid), signal.SIGTERM)
 
 
 class Trainer(tw.InnerTrainer):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import types
 from pathlib import Path
 
 import peft
@@ -17,7 +18,7 @@ from toy_agent import compact, make_experimenter
 from toy_models import BREVITY_JOB_EDITS, BREVITY_REWARD_EDITS, length_reduction, make_length_aware_toy
 from trainwright import evidence
 from trainwright.json_lines import read_json_lines
-from trainwright_torch import imitation
+from trainwright_torch import imitation, inner_loop
 
 
 def adapter_weights(folder):
@@ -219,3 +220,13 @@ async def test_a_checkpoint_can_start_a_new_run_and_be_evaluated_and_exported(tr
     assert "rewards were simulated" in model_card
     assert "agent.dialect=compact" in model_card
     assert "\n| 2 |" not in model_card, "the card must not list steps after the exported checkpoint"
+
+
+@pytest.mark.parametrize("free_gb, fault", [(1, tw.InfrastructureFault), (90, tw.JobFault)])
+async def test_running_out_of_memory_is_not_the_jobs_fault_if_other_programs_hold_it(monkeypatch, free_gb, fault):
+    memory = types.SimpleNamespace(total=100e9, available=free_gb * 1e9)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
+    learner = types.SimpleNamespace(device=torch.device("cpu"), load_adapter=lambda *_, **__: torch.empty(2**50))
+    training = types.SimpleNamespace(recipe=types.SimpleNamespace(options={}), checkpoint=Path("checkpoint"))
+    with pytest.raises(fault, match="memory"):
+        await inner_loop.train(learner, training, Path("adapter"))

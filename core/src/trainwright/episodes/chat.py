@@ -9,6 +9,7 @@ from trainwright.episodes.agent import profile_of
 from trainwright.episodes.instructions import BRIEF_SYSTEM, NUDGE, SYSTEM
 from trainwright.episodes.services import Services
 from trainwright.episodes.session import TIME_LIMIT, EpisodeSession
+from trainwright.episodes.time_limit import expiring_after
 from trainwright.episodes.trajectory import ResumedPolicy, Trajectory
 from trainwright.jobs.result import Progress
 from trainwright.rollout.dialects import agent_dialect
@@ -64,9 +65,9 @@ async def play_session(session: EpisodeSession, policy: Policy, services: Servic
         session.report_progress(Progress(stage="agent", step=turns + 1))
 
     task, limits = session.record.task, services.settings.episode
-    time_limit = asyncio.timeout(limits.max_seconds)
+    time_limit = asyncio.timeout(None)
     try:
-        with meter.active():
+        with meter.active(), expiring_after(time_limit, limits.max_seconds):
             async with time_limit:
                 reason = await chat(policy, session, session.instructions, task, services, on_message, before_turn)
         session.update(stop_reason=reason)

@@ -72,13 +72,14 @@ def _unwanted_weights(home: Home, in_use: set[str], keep_best: int | None) -> It
             if not is_kept and (parent / ADAPTER).is_dir():
                 yield Removal("weights", parent / ADAPTER)
 
+    unwanted_hashes -= kept_hashes
     # The queue's own copy goes only if finished episodes used it, since an interrupted one may not have recorded it.
     for adapter in sorted(home.job_folder("").glob(f"*/{ADAPTER}")):
         key = adapter.parent.name
         if key not in in_use and home.queue.state(key) == "done":
             status = home.queue.status(key)
             weights = _weights_of(status) if isinstance(status, Result) else None
-            if weights and weights in unwanted_hashes - kept_hashes:
+            if weights and weights in unwanted_hashes:
                 yield Removal("weights", adapter)
 
 

@@ -101,10 +101,15 @@ def read_usage(body: dict[str, Any]) -> Usage | None:
 
 def may_have_been_billed(status: int, body: dict[str, Any]) -> bool:
     """Return whether a response without usage leaves it open that the model did its work."""
-    error = body.get("error")
-    if status == 200 and isinstance(error, dict) and re.fullmatch(r"[45][0-9][0-9]", str(error.get("code"))):
-        status = int(error["code"])
+    if status == 200:
+        status = _status_in_body(body.get("error")) or status
     return status == 200 or status in _GATEWAY_FAILURES
+
+
+def _status_in_body(error: Any) -> int | None:
+    """Return the real status of an error that an endpoint has sent with status 200, if the error names one."""
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    return int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else None
 
 
 def read_turn(status: int, body: dict[str, Any], retry_after: str | None) -> Turn:
@@ -157,8 +162,8 @@ def _handle_error(status: int, error: Any, retry_after: str | None) -> Turn:
     whole_cause = without_broken_unicode(str(details.get("message") or details.get("msg") or details))
     cause = whole_cause[:300]
     code = str(details.get("code"))
-    if status == 200:  # Some endpoints send an error with status 200, and put the real status in the body.
-        status = int(code) if re.fullmatch(r"[45][0-9][0-9]", code) else 502
+    if status == 200:
+        status = _status_in_body(details) or 502
     if status in (400, 413, 422) and _CONTEXT_OVERFLOW.search(f"{code} {cause}"):
         return Turn(stop_reason="context")
     message = f"the endpoint answered {status}: {cause}"

@@ -40,7 +40,7 @@ def arrange_in_blocks(tree: PrefixTree, nodes: Sequence[int], read_cost: int, ne
         key_counts = [len(_key_columns(tree, block)) + size * new_keys for block in _cut(nodes, size)]
         return len(key_counts) * max(key_counts) * (read_cost + size)
 
-    # Halving the number of blocks, not doubling their size, leaves little padding in the last block.
+    # Doubling the number of blocks, and not trying sizes that are powers of two, leaves little padding.
     size, lowest_cost, block_count = len(nodes), cost(len(nodes)), 1
     while size > 1:
         block_count *= 2

@@ -19,7 +19,7 @@ _MOST_WORKERS = 4
 _MOST_REPETITION = 1.2
 """Each pass computes a shared prefix anew. Running side by side gains about this factor, so it must not cost more."""
 
-# The threads are kept, because a new thread would get new memory, which is slow to touch for the first time.
+# The threads are kept, because each new thread would have to start its own team of OpenMP threads.
 _workers = ThreadPoolExecutor(_MOST_WORKERS, thread_name_prefix="pass")
 
 PassLoss = Callable[[list[Sample], Sequence[FusedLora]], torch.Tensor]

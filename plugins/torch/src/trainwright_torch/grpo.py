@@ -31,8 +31,9 @@ def add_reference_logprobs(learner: Learner, samples: Sequence[Sample], temperat
     """Set each sample's `reference_logprobs` from the learner's current weights."""
 
     def compute() -> None:
+        loras = learner.fuse_loras()
         for batch in split_into_passes(learner, samples):
-            for sample, logprobs in zip(batch, compute_logprobs(learner, batch, temperature), strict=True):
+            for sample, logprobs in zip(batch, compute_logprobs(learner, batch, temperature, None, loras), strict=True):
                 sample.reference_logprobs = logprobs.tolist()
 
     learner.sizes.retrying(compute)
