@@ -8,6 +8,7 @@ import hypothesis
 import pytest
 
 from chat_server import ChatServer
+from gpu_report import write_gpu_report
 from lab import Lab
 from stand_in_installation import StandInInstallation
 
@@ -31,6 +32,13 @@ hypothesis.settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """Run the slowest files first, so that a parallel run does not end with one of them running alone."""
     items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.markexpr == "gpu":
+        outcomes = ("passed", "failed", "error", "skipped")
+        reports = [report for outcome in outcomes for report in terminalreporter.stats.get(outcome, ())]
+        terminalreporter.write_line(f"The report is in {write_gpu_report(reports, config.rootpath)}")
 
 
 @pytest.fixture(scope="session")

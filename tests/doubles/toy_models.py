@@ -38,12 +38,12 @@ BREVITY_JOB_EDITS = [
 ]
 
 
-def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bfloat16, **config_overrides):
+def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bfloat16, tokenizer=None, **overrides):
     """Save a random two-layer model in `folder`, and return the folder as a string.
 
     `template` replaces the chat template. The weights are rounded to the type `saved_as`, and then stored in float32.
     """
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(SMOL)
     if template:
         tokenizer.chat_template = template
     config = transformers.AutoConfig.for_model(
@@ -58,7 +58,7 @@ def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bflo
         vocab_size=len(tokenizer),
         eos_token_id=tokenizer.eos_token_id,
         tie_word_embeddings=True,
-        **config_overrides,
+        **overrides,
     )
     torch.manual_seed(0)
     network = transformers.AutoModelForCausalLM.from_config(config)
@@ -71,12 +71,12 @@ def make_toy(folder, architecture="llama", template=None, *, saved_as=torch.bflo
     return str(folder)
 
 
-def make_length_aware_toy(folder):
+def make_length_aware_toy(folder, tokenizer=None):
     """Save a toy model that can learn to give short replies, and return the folder as a string.
 
     Random embeddings carry no information about a token's length, so this model's first coordinate encodes the length.
     """
-    make_toy(folder)
+    make_toy(folder, tokenizer=tokenizer)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder)
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))

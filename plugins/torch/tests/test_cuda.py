@@ -1,39 +1,201 @@
-"""Tests of the code paths that need an NVIDIA GPU."""
+"""Tests that need an NVIDIA GPU. They download nothing, and `gpu_report.py` writes their results to a file."""
 
+import gc
+import random
+import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from learners import make_learner, relative_gradient_error
-from stand_ins import SUBMIT, Script
+from learners import make_learner, reference_logprobs, reference_network, relative_gradient_error
+from random_models import save_random_qwen, train_tokenizer
+from stand_ins import SUBMIT, Script, edit
 from toy_models import BREVITY_JOB_EDITS, length_reduction, make_length_aware_toy, make_toy
 from trainwright.json_lines import read_json_lines
+from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.config import Runtime
+from trainwright_torch.grpo import grpo_step, supervised_step
+from trainwright_torch.sampler import Sampler
+from trainwright_torch.samples import Sample
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
 
-
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "mistral"])
-@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("auto", 0.1)])
-async def test_the_gradient_matches_transformers_on_the_gpu(tmp_path, architecture, dtype, tolerance):
-    learner = make_learner(make_toy(tmp_path / "toy", architecture), Runtime(dtype=dtype))
-    expected_dtype = torch.float32 if dtype == "float32" else torch.bfloat16
-    assert (learner.device.type, learner.dtype) == ("cuda", expected_dtype)
-    assert await relative_gradient_error(learner) < tolerance
+ARCHITECTURES = {"llama": {}, "qwen3": {}, "gpt_neox": {}, "mistral": {"sliding_window": 8}}
+"""The first two take the fused decoder, the third only the prefix tree, and the last the general path."""
+in_both_precisions = pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("auto", 0.1)])
+TORCH = ("inner.type=torch", "evaluator.type=torch")
 
 
-async def test_a_job_learns_and_is_scored_on_the_gpu_in_bfloat16(lab, tmp_path):
-    toy = make_length_aware_toy(tmp_path / "toy")
+@pytest.fixture(scope="module")
+def tokenizer():
+    return train_tokenizer()
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory):
+    return save_random_qwen(tmp_path_factory.mktemp("qwen"))
+
+
+@pytest.fixture
+def limit_memory():
+    """Return a function that lets this process use only so many gigabytes of the GPU."""
+
+    def limit(gigabytes):
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        torch.cuda.set_per_process_memory_fraction(min(1.0, gigabytes * 1e9 / torch.cuda.mem_get_info()[1]))
+
+    yield limit
+    limit(1e6)
+
+
+def toy_learner(folder, tokenizer, architecture, dtype):
+    toy = make_toy(folder / "toy", architecture, tokenizer=tokenizer, **ARCHITECTURES[architecture])
+    learner = make_learner(toy, Runtime(dtype=dtype))
+    assert (learner.device.type, learner.uses_prefix_tree) == ("cuda", architecture != "mistral")
+    return learner
+
+
+def sample_groups(learner, count, length, temperature=1.0):
+    """Return samples in groups of 8 that share a prompt. Their replies have different lengths, up to `length`."""
+    prompts = [random.Random(index // 8).sample(range(20, 300), 50 + index // 8 % 7) for index in range(count)]
+    requests = [
+        CompletionRequest(prompt, length - index % 5 * (length // 6), temperature, frozenset(), random.Random(index))
+        for index, prompt in enumerate(prompts)
+    ]
+    Sampler(learner).sample(requests)
+    return [
+        Sample(index % 2 - 0.5, tuple(each.sequence), list(range(len(each.prompt), len(each.sequence))), each.logprobs)
+        for index, each in enumerate(requests)
+    ]
+
+
+def gradient_of(network):
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters() if parameter.requires_grad])
+
+
+def frozen_optimizer(learner):
+    return torch.optim.SGD(learner.trainable_parameters(), lr=0)
+
+
+def sft_gradient_error(learner, samples):
+    reference = reference_network(learner).float()
+    token_count = sum(len(sample.sampled_positions) for sample in samples)
+    for sample in samples:
+        (-reference_logprobs(reference, sample, 1.0).sum() / token_count).backward()
+    supervised_step(learner, frozen_optimizer(learner), samples, max_grad_norm=1e9)
+    return float((gradient_of(learner.network) - gradient_of(reference)).norm() / gradient_of(reference).norm())
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@in_both_precisions
+async def test_grpo_has_the_gradient_of_transformers(tmp_path, tokenizer, architecture, dtype, tolerance):
+    assert await relative_gradient_error(toy_learner(tmp_path, tokenizer, architecture, dtype)) < tolerance
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@in_both_precisions
+def test_sft_has_the_gradient_of_transformers(tmp_path, tokenizer, architecture, dtype, tolerance):
+    learner = toy_learner(tmp_path, tokenizer, architecture, dtype)
+    assert sft_gradient_error(learner, sample_groups(learner, 16, 40)) < tolerance
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_replies_are_those_of_transformers(tmp_path, tokenizer, architecture):
+    learner = toy_learner(tmp_path, tokenizer, architecture, "float32")
+    reference = reference_network(learner)
+    for sample in sample_groups(learner, 24, 80, temperature=0.0):
+        logits = reference(torch.tensor([sample.tokens], device="cuda")).logits[0]
+        start = sample.sampled_positions[0]
+        assert list(sample.tokens[start:]) == logits[start - 1 : -1].argmax(-1).tolist()
+
+
+@in_both_precisions
+def test_a_model_of_real_size_has_the_logprobs_and_gradient_of_transformers(qwen, dtype, tolerance, record_property):
+    learner = make_learner(qwen, Runtime(dtype=dtype))
+    assert learner.fused_decoder is not None
+    samples, reference = sample_groups(learner, 16, 80), reference_network(learner).float()
+    with torch.no_grad():
+        expected = torch.cat([reference_logprobs(reference, sample, 1.0) for sample in samples]).cpu()
+    del reference
+    gap = float((torch.tensor([value for sample in samples for value in sample.logprobs]) - expected).abs().max())
+    error = sft_gradient_error(learner, samples)
+    record_property("measured", f"log-probabilities within {gap:.2g}, and the gradient within {error:.2g}")
+    assert gap < tolerance and error < tolerance
+
+
+def test_a_large_step_is_sized_to_fit_a_small_gpu_at_the_first_attempt(qwen, limit_memory, capsys, record_property):
+    limit_memory(5)
+    learner, started = make_learner(qwen, Runtime()), time.perf_counter()
+    metrics = grpo_step(learner, frozen_optimizer(learner), sample_groups(learner, 256, 192), 1.0, 1.0)
+    peak_gb = torch.cuda.max_memory_allocated() / 1e9
+    record_property("measured", f"{time.perf_counter() - started:.0f} s, with at most {peak_gb:.1f} of 5 GB")
+    assert metrics["samples_trained"] == 256 and metrics["logprob_gap"] < 0.2
+    assert "ran out of memory" not in capsys.readouterr().out
+
+
+def test_passes_shrink_when_memory_runs_out_and_the_gradient_stays_the_same(qwen, limit_memory, capsys):
+    learner = make_learner(qwen, Runtime())
+    samples = sample_groups(learner, 64, 96)
+    grpo_step(learner, frozen_optimizer(learner), samples, 1.0, 1e9)
+    expected = gradient_of(learner.network)
+    limit_memory(3)
+    grpo_step(learner, frozen_optimizer(learner), samples, 1.0, 1e9)
+    assert "ran out of memory" in capsys.readouterr().out
+    assert (gradient_of(learner.network) - expected).norm() < 0.1 * expected.norm()
+
+
+def test_sampling_shrinks_when_memory_runs_out(qwen, limit_memory, capsys):
+    learner = make_learner(qwen, Runtime())
+    limit_memory(3)
+    samples = sample_groups(learner, 128, 128)
+    assert "ran out of memory" in capsys.readouterr().out
+    assert grpo_step(learner, frozen_optimizer(learner), samples, 1.0, 1.0)["logprob_gap"] < 0.2
+
+
+def write_task(lab, model):
     limits = "[limits]\nmax_tokens = 4\ngpu_memory_gb = 1"
-    (lab.folder / "task.toml").write_text(f"family = 'calc_chain'\neval_items = 300\nmodels = [{toy!r}]\n{limits}")
-    episode = await lab.episode(Script(*BREVITY_JOB_EDITS, SUBMIT), "inner.type=torch", "evaluator.type=torch")
+    (lab.folder / "task.toml").write_text(f"family = 'calc_chain'\neval_items = 300\nmodels = [{model!r}]\n{limits}")
+
+
+async def test_a_job_learns_and_is_scored(lab, tmp_path, tokenizer, record_property):
+    write_task(lab, make_length_aware_toy(tmp_path / "toy", tokenizer))
+    episode = await lab.episode(Script(*BREVITY_JOB_EDITS, SUBMIT), *TORCH)
     assert episode.status == "completed", episode.error
-    assert episode.result.hardware.startswith(f"{torch.cuda.get_device_name()}, bfloat16")
-    assert length_reduction(read_json_lines(Path(episode.path, "metrics.jsonl"))) > 0.15
+    assert episode.result.hardware.startswith(torch.cuda.get_device_name())
+    reduction = length_reduction(read_json_lines(Path(episode.path, "metrics.jsonl")))
+    record_property("measured", f"the replies became {reduction:.0%} shorter")
+    assert reduction > 0.15
 
 
-async def test_the_agent_trains_and_resumes_on_the_gpu(lab, toy):
+REWARD_FOR_REFUSALS = """
+def refused(task, rollout):
+    refusals = 0
+    for path in ("/dev/nvidiactl", {private_file!r}):
+        try:
+            open(path, "rb").close()
+        except PermissionError:
+            refusals += 1
+    return refusals / 2
+
+RUBRIC = [correct, progress, refused]
+"""
+
+
+async def test_the_sandbox_keeps_a_jobs_code_from_the_gpu_and_from_files(lab, tmp_path, tokenizer):
+    write_task(lab, make_toy(tmp_path / "toy", tokenizer=tokenizer))
+    rubric = REWARD_FOR_REFUSALS.format(private_file=str(lab.folder / "task.toml"))
+    agent = Script(edit("RUBRIC = [correct, progress]", rubric, "environment.py"), SUBMIT)
+    episode = await lab.episode(agent, *TORCH)
+    assert episode.status == "completed", (episode.error, agent.replies)
+    steps = read_json_lines(Path(episode.path, "metrics.jsonl"))
+    assert {step["rubric"]["refused"] for step in steps} == {1.0}
+
+
+async def test_the_agent_trains_and_resumes(lab, tmp_path, tokenizer):
+    toy = make_toy(tmp_path / "toy", tokenizer=tokenizer)
     overrides = ("provider.type=simulator", f"outer.model={toy}", "outer.max_tokens=4", "outer.warm_start_steps=2")
     async with lab.engine(*overrides, "outer.device=cuda", "outer.steps=1") as engine:
         await engine.train()

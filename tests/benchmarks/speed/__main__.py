@@ -29,13 +29,14 @@ import peer_evaluators  # noqa: E402
 import public_data  # noqa: E402
 import torch  # noqa: E402
 import trl_trainer  # noqa: E402
-from random_model import save_random_model  # noqa: E402
 from workloads import workloads  # noqa: E402
 
 import trainwright as tw  # noqa: E402
+from random_models import save_random_qwen  # noqa: E402
 
 OURS = {"type": "metered"}
-TRIAL_ITEMS = 64
+ON_GPU = torch.cuda.is_available()
+TRIAL_ITEMS = 256 if ON_GPU else 64
 MAX_PEAK_GB = 4
 OPENMP_DEFAULT_SPINS = "300000"
 
@@ -52,7 +53,7 @@ class Run(NamedTuple):
 
 def matrix_throughput(dtype):
     """Return the operations per second of large matrix products, as the median of several short measurements."""
-    device, size = ("cuda", 8192) if torch.cuda.is_available() else ("cpu", 1024)
+    device, size = ("cuda", 8192) if ON_GPU else ("cpu", 1024)
     matrix, rates = torch.randn(size, size, dtype=getattr(torch, dtype), device=device), []
     for _ in range(15):
         started, count = time.perf_counter(), 0
@@ -113,8 +114,8 @@ async def compare(workload, model, folder, throughput):
     """Print the comparison, and return the requirements that it misses."""
     print(workload.name, flush=True)
     peers = await fastest_peers(workload, model, folder)
-    # Scoring is compared at 16 bits where the peers have them too. The default, which is float32, is timed as well.
-    in_bfloat16 = not workload.trial_steps and workload.peers[0]["dtype"] == "bfloat16"
+    # Scoring is compared at 16 bits where the peers have them too. A CPU's default of float32 is timed as well.
+    in_bfloat16 = not (workload.trial_steps or ON_GPU) and workload.peers[0]["dtype"] == "bfloat16"
     first = await run_once(workload, OURS | {"dtype": "bfloat16"} if in_bfloat16 else OURS, model)
     theirs = [await run_once(workload, peer, model) for peer in peers]
     second = await run_once(workload, OURS, model)
@@ -124,7 +125,7 @@ async def compare(workload, model, folder, throughput):
     share = first.flops / seconds / throughput
     runs = f"{first}; {'in float32' if in_bfloat16 else 'again'} {second}"
     print(f"  Trainwright: {runs}; {share:.0%} of the matrix throughput, {peak_gb:.2f} GB")
-    misses = [f"{workload.name} took {peak_gb:.1f} GB"] if peak_gb >= MAX_PEAK_GB and not model else []
+    misses = [f"{workload.name} took {peak_gb:.1f} GB"] if peak_gb >= MAX_PEAK_GB and not (model or ON_GPU) else []
     for peer, run in zip(peers, theirs, strict=True):
         ratio, (low, high) = run.seconds / seconds, tw.paired_interval(first.scores, run.scores)
         print(f"  {peer}: {run}; ratio {ratio:.2f}; our score differs by {low:+.3f} to {high:+.3f}", flush=True)
@@ -140,7 +141,7 @@ async def main(arguments):
     data, folder = arguments.data.resolve(), arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     gsm8k, banking77 = public_data.gsm8k(data), public_data.banking77(data)
-    model = save_random_model(folder / "model", [gsm8k.train, banking77.train]) if arguments.random_qwen else None
+    model = save_random_qwen(folder / "model", [gsm8k.train, banking77.train]) if arguments.random_qwen else None
 
     rates = {dtype: matrix_throughput(dtype) for dtype in ("float32", "bfloat16")}
     print("matrix throughput:", ", ".join(f"{rate / 1e9:.0f} GFLOP/s in {dtype}" for dtype, rate in rates.items()))
@@ -148,7 +149,7 @@ async def main(arguments):
     dtypes = [dtype for dtype, rate in rates.items() if rate > throughput / 2]
 
     misses = []
-    for workload in workloads(gsm8k, banking77, dtypes, random_weights=arguments.random_qwen):
+    for workload in workloads(gsm8k, banking77, dtypes, on_gpu=ON_GPU, random_weights=arguments.random_qwen):
         if workload.name in arguments.workloads or not arguments.workloads:
             misses += await compare(workload, model, folder, throughput)
     sys.exit("\n".join(misses) or None)

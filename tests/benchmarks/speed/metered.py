@@ -1,6 +1,6 @@
 """The `torch` trainer and evaluator, with a count of the arithmetic in their products with the frozen weights.
 
-Each writes its count and the peak memory of its process to a file in `$METER_FOLDER`.
+Each writes its count and the peak memory of its process, or of its GPU, to a file in `$METER_FOLDER`.
 """
 
 import contextlib
@@ -36,9 +36,11 @@ def start_counting():
 
 @contextlib.contextmanager
 def metering(role):
+    import torch
+
     before = flops
     yield
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    peak_gb = (torch.cuda.max_memory_allocated() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024) / 1e9
     Path(os.environ["METER_FOLDER"], role).write_text(json.dumps({"flops": flops - before, "peak_gb": peak_gb}))
 
 

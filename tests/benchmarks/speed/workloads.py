@@ -53,14 +53,16 @@ def lora(rank):
     return {"prime_rl": {"trainer": {"model": {"lora": {"rank": rank, "alpha": 32}}}}}
 
 
-def workloads(gsm8k, banking77, dtypes, *, random_weights):
+def workloads(gsm8k, banking77, dtypes, *, on_gpu, random_weights):
     """Return the workloads. `dtypes` are the types that are worth trying for the peers on this machine."""
-    grpo_peers = [{"type": "trl", "dtype": dtype, "micro_batch": size} for dtype in dtypes for size in (4, 8, 32)]
-    sft_peers = [{"type": "trl", "dtype": dtype, "packed_length": size} for dtype in dtypes for size in (192, 384, 768)]
+    micro_batches, packed_lengths = ((16, 32), (384, 768)) if on_gpu else ((4, 8, 32), (192, 384, 768))
+    batches = ((256, "dynamic"), (256, "static")) if on_gpu else ((32, "dynamic"), (64, "dynamic"), (64, "static"))
+    grpo_peers = [{"type": "trl", "dtype": dtype, "micro_batch": size} for dtype in dtypes for size in micro_batches]
+    sft_peers = [{"type": "trl", "dtype": dtype, "packed_length": size} for dtype in dtypes for size in packed_lengths]
     scorers = [
         {"type": "transformers", "dtype": dtype, "batch_size": size, "cache": cache}
         for dtype in dtypes
-        for size, cache in ((32, "dynamic"), (64, "dynamic"), (64, "static"))
+        for size, cache in batches
     ]
     if shutil.which("llama-server") and not random_weights:  # The converter knows only Llama.
         scorers += [

@@ -99,8 +99,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 def free_bytes(device: torch.device, cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Return how much more memory this process can use on the device, within its container's limit."""
     if device.type == "cuda":
-        unused_by_torch = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + unused_by_torch
+        free, total = torch.cuda.mem_get_info(device)
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(device.index))
+        return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
     free = int(psutil.virtual_memory().available)
     for limit_file, usage_file, key in _CONTAINER_FILES:
         with contextlib.suppress(OSError, ValueError, KeyError):  # The file is absent, or the limit is "max".
