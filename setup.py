@@ -33,6 +33,8 @@ MEMBERS = {
 EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},
     "ray": {"trainwright-ray": "providers/ray"},
+    "ssh": {"trainwright-ssh": "providers/ssh"},
+    "slurm": {"trainwright-slurm": "providers/slurm"},
     "prime-rl": {"trainwright-prime-rl": "plugins/prime-rl"},
     "tinker": {"trainwright-tinker": "plugins/tinker"},
     "reasoning-gym": {"trainwright-reasoning-gym": "task_families/reasoning_gym"},

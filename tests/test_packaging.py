@@ -176,6 +176,7 @@ def test_plugins_depend_on_each_other_only_where_that_is_intended():
         "providers/mock": ["providers/fleet"],
         "providers/ray": ["providers/fleet"],
         "providers/runpod": ["providers/fleet"],
+        "providers/ssh": ["providers/fleet"],
     }
     assert required_plugins("core") == []
 

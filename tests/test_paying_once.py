@@ -46,3 +46,20 @@ def test_improve(lab, server):
     finished = lab.json(*command, "--budget", 5)
     assert (finished["status"], len(server.requests)) == ("completed", 3)
     assert lab.json(*command, "--budget", 5)["id"] == finished["id"]
+
+
+def test_benchmark(lab):
+    gpus = "gpus={cheap={usd_per_hour=0.2}, dear={usd_per_hour=1}}, ladder=[{gpu='cheap'}, {gpu='dear'}]"
+    command = ("benchmark", "--set", f"provider={{type='mock', speed=5000, {gpus}}}")
+
+    def finished_jobs():
+        return [episode["id"] for episode in lab.json("runs") if episode["status"] == "completed"]
+
+    # The cap covers the reservation for a pod of the first rung, but not for one of the second.
+    stopped = lab.json(*command, "--set", "budget.total_usd=1.4", code=1)
+    (first,) = finished_jobs()
+    assert "total_usd" in stopped["error"]
+    assert all(measure["usd"] for measure in lab.json(*command)["measures"])
+    assert len(finished_jobs()) == 2 and first in finished_jobs()
+    lab.json(*command)
+    assert len(finished_jobs()) == 4, "a benchmark that has finished is not reused"

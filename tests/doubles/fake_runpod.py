@@ -35,9 +35,9 @@ def problem(status, detail="It went wrong.", **headers):
 class FakeRunpod(LoopbackServer):
     """A Runpod account. With `containers`, each pod really runs its command and an sshd, with its disk under `folder`.
 
-    The operations are the methods `offers`, `create`, `list` and `delete`. To change how the next calls of one behave,
-    put a list in `script[operation]`. Each entry is a response, or a function that returns a response. That function's
-    argument is a callable that performs the normal operation. A response of None drops the connection.
+    The operations are the methods `offers`, `create`, `list`, `stop` and `delete`. To change how the next calls of one
+    behave, put a list in `script[operation]`. Each entry is a response, or a function that returns a response. That
+    function's argument is a callable that performs the normal operation. A response of None drops the connection.
     """
 
     def __init__(self, folder, containers=False):
@@ -55,6 +55,9 @@ class FakeRunpod(LoopbackServer):
         """A message for each violation of the OpenAPI file."""
         self.pod_keys_work_on = ("rest", "graphql")
         """The APIs that accept a pod's own key in requests about that pod."""
+        self.pod_keys_may_delete = True
+        """Whether a pod's own key may delete the pod. It may always stop it."""
+        self.sold_out = ()
         self.variables = {}
         """Extra environment variables for the containers."""
         self.programs = {}
@@ -73,8 +76,11 @@ class FakeRunpod(LoopbackServer):
         key = request.headers["Authorization"].removeprefix("Bearer ")
         pod_id = _find_pod_id(request)
         is_pod_key = key == f"key-of-{pod_id}" and api in self.pod_keys_work_on
+        is_deletion = request.method == "DELETE" or "podTerminate" in str(request.body)
         if key != KEY and not is_pod_key:
             response = problem(401, f"The key {key} is not valid.")
+        elif is_pod_key and is_deletion and not self.pod_keys_may_delete:
+            response = problem(403) if api == "rest" else _as_graphql(problem(403), None)
         elif api == "graphql":
             response = self._handle_graphql(request.body["query"])
         else:
@@ -95,6 +101,7 @@ class FakeRunpod(LoopbackServer):
         }
         gpus = [
             {**common, "id": name, "name": name, "price": {"secure": usd, "community": 0}}
+            | {"availability": "NONE" if name in self.sold_out else "HIGH"}
             for name, usd in PRICES.items()
         ]
         return 200, {"gpus": gpus}, {}
@@ -138,6 +145,11 @@ class FakeRunpod(LoopbackServer):
                 return 204, None, {}
         return problem(404)
 
+    def stop(self, pod_id):
+        self.pods[pod_id]["status"] = "EXITED"
+        self._stop_container(pod_id)
+        return 200, self.pods[pod_id], {}
+
     def boot(self, pod):
         """Mark a pod as running and give it a new SSH port."""
         address = {"host": HOST, "port": free_port(), "username": "root", "command": "ssh"}
@@ -172,7 +184,7 @@ class FakeRunpod(LoopbackServer):
 
     def check(self, route, method, request, status, response):
         """Validate a request body and a response body against the OpenAPI file, and add violations to `breaches`."""
-        operation = SPEC["paths"][re.sub(r"/pod\d+$", "/{id}", route)][method.lower()]
+        operation = SPEC["paths"][re.sub(r"/pod\d+", "/{id}", route)][method.lower()]
         response_spec = operation["responses"].get(str(status), operation["responses"]["default"])
         for spec, body in [(operation.get("requestBody", {}), request), (response_spec, response)]:
             if "$ref" in spec:
@@ -208,6 +220,8 @@ class FakeRunpod(LoopbackServer):
             tree.__exit__()
 
     def _handle_rest(self, request, pod_id):
+        if request.path.endswith("/action"):
+            return self._perform(request.body["action"], pod_id)
         if request.method == "POST":
             return self._perform("create", request.body)
         if request.method == "DELETE":
@@ -230,6 +244,8 @@ class FakeRunpod(LoopbackServer):
         if "podTerminate" in query:
             response = self._perform("delete", field("podId"))
             return _as_graphql(response, lambda _: {"podTerminate": None})
+        if "podStop" in query:
+            return _as_graphql(self._perform("stop", field("podId")), lambda pod: {"podStop": {"id": pod["id"]}})
         if "myself" in query:
             response = self._perform("list")
             return _as_graphql(response, lambda _: {"myself": {"pods": list(map(_graphql_pod, self.pods.values()))}})

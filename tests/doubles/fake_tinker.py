@@ -1,6 +1,7 @@
 """A fake `tinker.ServiceClient` for use under the real cookbook. It learns nothing, and records what it is sent."""
 
 import asyncio
+import datetime
 import itertools
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -13,6 +14,8 @@ from toy_agent import EDITS, END, SUBMISSION
 
 CACHED_TOKENS = 10
 """How many tokens of every prompt are reported as cache hits."""
+STALL = object()
+"""Stands for a call that never returns."""
 
 
 class CompletedFuture:
@@ -26,6 +29,8 @@ class CompletedFuture:
 
     def __await__(self):
         yield from asyncio.sleep(0).__await__()
+        if self._value is STALL:
+            yield from asyncio.Event().wait().__await__()
         if isinstance(self._value, Exception):
             raise self._value
         return self._value
@@ -45,10 +50,10 @@ class Update:
 
 
 class FakeTinker:
-    """Acts as both the service client and the training client. `agent` is the folder of the toy agent's tokenizer.
+    """Acts as the service, training and REST clients. `agent` is the folder of the toy agent's tokenizer.
 
-    Sampling first uses up `replies`, which holds texts and exceptions. After that, each reply is the toy agent's next
-    edit followed by a submission. `update_errors` holds exceptions for the next updates to raise.
+    Sampling first uses up `replies`, which holds texts, exceptions and STALL. After that, each reply is the toy agent's
+    next edit followed by a submission. `update_errors` holds exceptions or STALL for the next updates.
 
     `sampled`, `updates`, `saved` and `loaded` record the calls that succeeded.
     """
@@ -62,13 +67,30 @@ class FakeTinker:
         self.updates = []
         self.saved = []
         self.loaded = []
+        self.stored = set()
+        self.models = [SimpleNamespace(model_name=agent, trainable=True, max_context_length=65_536)]
         monkeypatch.setattr(tinker, "ServiceClient", lambda **_: self)
+        monkeypatch.setattr(tinker, "RestClient", lambda **_: self)
         monkeypatch.setenv("TINKER_API_KEY", "tml-dummy")
 
     def close(self, status):
         return CompletedFuture()
 
-    def create_lora_training_client(self, model, rank, seed):
+    def get_server_capabilities(self):
+        return CompletedFuture(SimpleNamespace(supported_models=self.models))
+
+    def list_checkpoints(self, training_run):
+        """Each saved file has 1 GB, and is a month old."""
+        saved_at = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=720)
+        files = [SimpleNamespace(tinker_path=path, time=saved_at, size_bytes=10**9) for path in self.stored]
+        return CompletedFuture(SimpleNamespace(checkpoints=files))
+
+    def delete_checkpoint_from_tinker_path(self, path):
+        self.stored.remove(path)
+        return CompletedFuture()
+
+    def create_lora_training_client(self, model, rank, seed, train_unembed):
+        assert not train_unembed
         return CompletedFuture(self)
 
     def create_training_client_from_state(self, path):
@@ -81,6 +103,7 @@ class FakeTinker:
 
     def save_state(self, name, ttl_seconds):
         self.saved.append((name, ttl_seconds))
+        self.stored.add(f"tinker://fake/{name}")
         return CompletedFuture(SimpleNamespace(path=f"tinker://fake/{name}"))
 
     save_weights_for_sampler = save_state
@@ -90,7 +113,7 @@ class FakeTinker:
 
     def _sample(self, path, prompt, num_samples, sampling_params):
         reply = self.replies.pop(0) if self.replies else next(self._edits) + SUBMISSION
-        if isinstance(reply, Exception):
+        if isinstance(reply, Exception) or reply is STALL:
             return CompletedFuture(reply)
         all_tokens = self._tokenizer.encode(reply + END, add_special_tokens=False)
         tokens = all_tokens[: sampling_params.max_tokens]

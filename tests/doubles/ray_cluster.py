@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 NODES = ("first", "second", "third")
+CLIENT_PORT = 10001
 
 
 def isolated(*command):
@@ -40,7 +41,8 @@ def main(command):
     from ray.cluster_utils import Cluster
 
     small_store = {"object_store_memory": 100 * 2**20}
-    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **small_store})
+    head = {"num_cpus": 0, "include_dashboard": False, "ray_client_server_port": CLIENT_PORT, **small_store}
+    cluster = Cluster(initialize_head=True, head_node_args=head)
     nodes = {
         name: cluster.add_node(num_cpus=1, num_gpus=1, resources={name: 1}, env_vars={"NODE": name}, **small_store)
         for name in NODES

@@ -29,6 +29,7 @@ class StandInInstallation:
         self.set_python_program("rl", "stand_in_rl.py")
         self.set_python_program("vllm", "stand_in_vllm.py")
         (folder / installation.INSTALLED_MARKER).write_text(installation.COMMIT)
+        _write_executable(self._system_bin_folder / "gcc", "exit 1")  # It is looked for, and never run.
         self.set_gpus(*GPUS)
         self.set_script()
         monkeypatch.setenv(installation.FOLDER_VARIABLE, str(folder))

@@ -2,6 +2,7 @@
 
 from trainwright.archive import Archive
 from trainwright.chat_template import ChatTemplate
+from trainwright.check import Check
 from trainwright.cli.options import with_settings
 from trainwright.config.layers import load_settings
 from trainwright.config.schema import (
@@ -27,7 +28,7 @@ from trainwright.hookspecs import Register, hookimpl
 from trainwright.inputs.tables import Table
 from trainwright.inputs.text import open_text
 from trainwright.interval import paired_interval, wilson_interval
-from trainwright.jobs.bundle import Bundle
+from trainwright.jobs.bundle import Bundle, gpu_is_large_enough
 from trainwright.jobs.checkpoints import JobCheckpoints, TrainingHistory
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.evaluation import Attempt, Evaluator, Serving, attempt_items
@@ -39,12 +40,13 @@ from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Fault, Progress, Result, Trained
 from trainwright.jobs.runner import run_bundle
 from trainwright.jobs.settings import GrpoStage, JobSettings, SftStage, Stage, StoredStage
-from trainwright.jobs.trainer import InnerTrainer
+from trainwright.jobs.trainer import InnerTrainer, JobSize
 from trainwright.jobs.training import Training, TrainingContext
 from trainwright.jobs.validation.validator import check_sandbox
 from trainwright.json_lines import JsonLinesReader, parse_json_lines, read_json_lines
 from trainwright.log import get_logger, redact
 from trainwright.outer.checkpoints import Checkpoint
+from trainwright.outer.range import Range
 from trainwright.outer.run import Run
 from trainwright.outer_trainer import OuterTrainer
 from trainwright.plugin import Plugin
@@ -92,6 +94,7 @@ __all__ = [
     "Call",
     "CallFormat",
     "ChatTemplate",
+    "Check",
     "Checkpoint",
     "Chooser",
     "ConfigError",
@@ -129,6 +132,7 @@ __all__ = [
     "JobFault",
     "JobFolder",
     "JobSettings",
+    "JobSize",
     "JsonLinesReader",
     "Ladder",
     "Ledger",
@@ -152,6 +156,7 @@ __all__ = [
     "ProviderSelection",
     "QueuedJob",
     "Quote",
+    "Range",
     "Recipe",
     "Register",
     "Registry",
@@ -200,6 +205,7 @@ __all__ = [
     "download_model",
     "four_levels",
     "get_logger",
+    "gpu_is_large_enough",
     "hookimpl",
     "installed_call_formats",
     "load_settings",

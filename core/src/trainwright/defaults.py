@@ -22,7 +22,8 @@ EVALUATOR_OF_TRAINER = {"prime-rl": "vllm"}
 _FAMILIES = "calc_chain persona_hops unit_ladder ledger_audit meeting_slot triage reasoning_gym dataset"
 INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     **{f"task_families/{name}": {"task_family": [name]} for name in _FAMILIES.split()},
-    **{f"providers/{name}": {"provider": [name]} for name in ("local", "mock", "runpod", "ray")},
+    **{f"providers/{name}": {"provider": [name]} for name in ("local", "runpod", "ray", "ssh", "slurm")},
+    "providers/mock": {"provider": ["mock"], "command": ["simulate"]},
     "providers/fleet": {"ladder": ["ordered", "cheapest_per_job"], "command": ["pods", "benchmark"]},
     "rewards/standard": {"reward": ["validation", "job_quality", "train_speed", "compute_used"]},
     "rewards/strict": {"reward": ["strict_validation", "strict_job_quality", "strict_token_cost"]},
@@ -32,7 +33,7 @@ INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     "plugins/evidence": {"command": ["evaluate", "compare", "controls", "noise", "rescore"]},
     "plugins/improve": {"command": ["improve", "predict", "export model"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
-    "plugins/tinker": {"outer_trainer": ["tinker"]},
+    "plugins/tinker": {"outer_trainer": ["tinker"], "command": ["tinker-checkpoints"]},
     "plugins/torch": {"inner_trainer": ["torch"], "evaluator": ["torch"], "outer_trainer": ["local"]},
     "plugins/viewer": {"command": ["view", "report"]},
 }

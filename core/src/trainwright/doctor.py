@@ -1,13 +1,14 @@
 """Checks whether this machine and these settings can run an episode, without spending anything."""
 
+import asyncio
 import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from trainwright.check import Check
 from trainwright.config.schema import Settings
 from trainwright.config.selection import build_selected, is_missing_default, selected_plugin
 from trainwright.effective_settings import effective_settings
@@ -23,24 +24,38 @@ _LEAST_FREE_GB = 1.0
 LoadSettings = Callable[[], Settings]
 
 
-@dataclass(frozen=True)
-class Check:
-    """The result of one check. `detail` describes what was found, or what is wrong."""
+def run_checks(load_settings: LoadSettings, *, thorough: bool = False, unsafe_no_sandbox: bool = False) -> list[Check]:
+    """Run every check. Each loads the settings itself, so that it can report a mistake in them.
 
-    name: str
-    ok: bool
-    detail: str
-
-
-def run_checks(load_settings: LoadSettings) -> list[Check]:
-    """Run every check. Each loads the settings itself, so that it can report a mistake in them."""
+    With `thorough`, the models, services and machines that the settings name are checked too.
+    """
     results = []
     for name, check in _CHECKS.items():
         try:
             results.append(Check(name, True, check(load_settings)))
         except TrainwrightError as error:
             results.append(Check(name, False, str(error)))
+    if thorough:
+        try:
+            further = asyncio.run(_diagnose(load_settings(), unsafe_no_sandbox))
+        except (TrainwrightError, OSError) as error:
+            further = [Check("run", False, str(error))]
+        reported = {check.detail for check in results if not check.ok}
+        results += [check for check in further if check.detail not in reported]
     return results
+
+
+async def _diagnose(settings: Settings, unsafe_no_sandbox: bool) -> Sequence[Check]:
+    # The checks need a home on the same disk as the user's own, which must not be created or changed.
+    with tempfile.TemporaryDirectory(prefix=".doctor-", dir=_nearest_existing(settings.home)) as scratch:
+        elsewhere = settings.model_copy(update={"home": Path(scratch)})
+        async with Engine(elsewhere, unsafe_no_sandbox=unsafe_no_sandbox) as engine:
+            return await engine.diagnose()
+
+
+def _nearest_existing(path: Path) -> Path:
+    path = path.expanduser().resolve()
+    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def _check_plugins(load_settings: LoadSettings) -> str:
@@ -87,12 +102,12 @@ def _check_sandbox(load_settings: LoadSettings) -> str:
 
 def _check_home(load_settings: LoadSettings) -> str:
     path = load_settings().home.expanduser().resolve()
-    nearest_existing = next(folder for folder in (path, *path.parents) if folder.exists())
+    nearest_existing = _nearest_existing(path)
     free_gb = shutil.disk_usage(nearest_existing).free / 1e9
     if not nearest_existing.is_dir() or not os.access(nearest_existing, os.W_OK):
-        raise TrainwrightError(f"{nearest_existing} is not a folder that can be written to")
+        raise TrainwrightError(f"{nearest_existing} is not a folder that can be written to: choose another with --home")
     if free_gb < _LEAST_FREE_GB:
-        raise TrainwrightError(f"{nearest_existing} has only {free_gb:.1f} GB free")
+        raise TrainwrightError(f"{nearest_existing} has only {free_gb:.1f} GB free: make room, or use --home")
     if not Home.exists(path):
         return f"{path} is not made yet; {free_gb:.0f} GB free"
     with contextlib.closing(Home(path)) as home:

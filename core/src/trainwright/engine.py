@@ -2,11 +2,12 @@
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Self
 
+from trainwright.check import Check
 from trainwright.config.schema import Settings
 from trainwright.config.selection import build_selected, check_plugin_configs, with_outer_defaults
 from trainwright.disk import new_folder
@@ -24,6 +25,7 @@ from trainwright.jobs.result import Progress
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.outer.continuity import rebuild_trainer
+from trainwright.outer.diagnosis import diagnose_run
 from trainwright.outer.estimate import estimate_run
 from trainwright.outer.model_card import model_card
 from trainwright.outer.run import Run
@@ -249,6 +251,10 @@ class Engine:
         """Return what `train` would cost and how long its jobs would take, as `train --dry-run --json` prints it."""
         return await estimate_run(self._services, build_selected("outer", self.settings, self.registry), resume)
 
+    async def diagnose(self) -> Sequence[Check]:
+        """Check the models, the agent's endpoint, the outer trainer's service and the machines. It costs nothing."""
+        return await diagnose_run(self._services)
+
     def checkpoint(self, name: str) -> Checkpoint:
         """Return the checkpoint named by `RUN:STEP`, by `RUN` or "latest" for a run's last step, or by its path."""
         require_home(self.settings.home, f"checkpoint {name!r}")
@@ -264,7 +270,7 @@ class Engine:
         """Write a trained agent into a new folder, as a PEFT adapter with a model card."""
         with new_folder(folder) as draft:
             profile = await self._trainer_of(checkpoint).export(self, checkpoint, draft)
-            (draft / "README.md").write_text(model_card(self.home.runs, checkpoint, profile), "utf-8")
+            (draft / "README.md").write_text(model_card(self.home.runs, checkpoint, profile, draft), "utf-8")
 
     # Machines.
 

@@ -59,6 +59,7 @@ async def test_the_base_model_is_sampled_greedily_on_one_gpu_and_the_server_stop
     assert request["temperature"] == 0
     assert tokenizer.decode(request["prompt"]).endswith("Hello.<|im_end|>\n<|im_start|>assistant\n")
     expected_variables = {"CUDA_VISIBLE_DEVICES": "0", "VLLM_BATCH_INVARIANT": "1", "VLLM_NO_USAGE_STATS": "1"}
+    expected_variables |= {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_USE_V2_MODEL_RUNNER": "0"}
     assert expected_variables.items() <= launch["environment"].items()
     assert not prime_rl.running_pids()
 

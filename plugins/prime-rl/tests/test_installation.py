@@ -132,3 +132,11 @@ def test_gpu_uuids_in_cuda_visible_devices_are_converted_to_indices(prime_rl, mo
     prime_rl.set_gpus(*GPUS, "2, GPU-ccc, NVIDIA A40, 575.57.08, 8.6")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-ccc,0")
     assert installation.prepare_installation(2).environment["CUDA_VISIBLE_DEVICES"] == "2,0"
+
+
+def test_a_machine_without_a_c_compiler_is_refused(prime_rl, monkeypatch):
+    monkeypatch.setenv("PATH", str(prime_rl.folder.with_name("system")))
+    monkeypatch.delenv("CC", raising=False)
+    prime_rl.folder.with_name("system").joinpath("gcc").unlink()
+    with pytest.raises(InfrastructureFault, match="need a C compiler"):
+        installation.prepare_installation(1)

@@ -9,8 +9,10 @@ import psutil
 import pytest
 
 import trainwright as tw
+from random_models import save_random_qwen
 from stand_ins import SUBMIT, Script, edit
-from trainwright_prime_rl import preflight
+from toy_models import BREVITY_REWARD_EDITS
+from trainwright_prime_rl import installation, preflight
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
@@ -24,12 +26,13 @@ def real_plugins(lab):
 
 
 def needs_gpus(count):
-    """Return a mark that skips the test without `count` suitable GPUs, and otherwise gives it two hours."""
+    """Return a mark that skips the test unless there are `count` suitable GPUs, and prime-rl is installed."""
     try:
         preflight.choose_gpus(count)
     except tw.InfrastructureFault as error:
         return pytest.mark.skip(reason=str(error))
-    return pytest.mark.timeout(7200)
+    is_installed = (installation.install_folder() / installation.INSTALLED_MARKER).exists()
+    return pytest.mark.skipif(not is_installed, reason="`trainwright setup --set inner.type=prime-rl` has not been run")
 
 
 def assert_the_evaluators_agree(lab):
@@ -57,7 +60,6 @@ def test_smollm2_scores_the_same_behind_llama_cpp_as_in_process(lab, prime_rl):
     assert_the_evaluators_agree(lab)
 
 
-@pytest.mark.gpu
 @needs_gpus(1)
 def test_smollm2_scores_the_same_behind_vllm_as_in_process(lab):
     assert_the_evaluators_agree(lab)
@@ -65,6 +67,18 @@ def test_smollm2_scores_the_same_behind_vllm_as_in_process(lab):
 
 @pytest.mark.gpu
 @needs_gpus(2)
+async def test_a_job_of_two_steps_on_a_random_model(lab, tmp_path):
+    model = {"name": save_random_qwen(tmp_path / "qwen", num_hidden_layers=2), "dialect": "compact"}
+    limits = {"max_steps": 2, "max_tokens": 8}
+    Path("task.json").write_text(
+        json.dumps({"family": "calc_chain", "eval_items": 8, "models": [model], "limits": limits})
+    )
+    episode = await lab.episode(Script(*BREVITY_REWARD_EDITS, SUBMIT), "task=task.json", "inner.type=prime-rl")
+    assert_that_the_trained_model_was_scored(lab, episode)
+
+
+@needs_gpus(2)
+@pytest.mark.timeout(7200)
 @pytest.mark.parametrize(
     "task, learning_rate, extra_toml",
     [
@@ -77,9 +91,14 @@ def test_smollm2_scores_the_same_behind_vllm_as_in_process(lab):
 async def test_prime_rl_trains_a_job_and_vllm_scores_what_it_saved(lab, task, learning_rate, extra_toml):
     edits = edit("learning_rate = 1e-05", f"learning_rate = {learning_rate}"), edit("[rubric]", f"{extra_toml}[rubric]")
     episode = await lab.episode(Script(*edits, SUBMIT), f"task={task}", "inner.type=prime-rl")
-    assert (episode.status, episode.settings.learning_rate) == ("completed", learning_rate), episode.error
+    assert_that_the_trained_model_was_scored(lab, episode)
+    assert episode.settings.learning_rate == learning_rate
+
+
+def assert_that_the_trained_model_was_scored(lab, episode):
+    assert episode.status == "completed", episode.error
     assert len(Path(episode.path, "metrics.jsonl").read_text().splitlines()) == episode.settings.steps
     evaluations = {path.read_text() for path in lab.home.glob("jobs/*/hidden_eval.jsonl")}
-    assert len(evaluations) == len(list(lab.home.glob("jobs/*"))), "the trained model gave the base model's answers"
+    assert len(evaluations) == len(list(lab.home.glob("jobs/*/hidden_eval.jsonl"))) > 1, "training changed no answer"
     leftovers = [process for process in psutil.process_iter(["cwd"]) if str(lab.home) in (process.info["cwd"] or "")]
     assert not leftovers

@@ -174,6 +174,8 @@ def test_every_accepted_job_fits_the_schema():
     for _, text in samples():
         config = tomllib.loads(text)
         del config["orchestrator"]["train"]["source"][0]["env"]  # The schema does not describe this table.
+        assert config["trainer"]["model"]["compile"] == "None"  # TOML has no null, so prime-rl reads this word as one.
+        config["trainer"]["model"]["compile"] = None
         validator.validate(config)
     assert not validator.is_valid(config | {"max_stepz": 1})
 

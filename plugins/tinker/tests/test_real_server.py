@@ -2,23 +2,31 @@
 
 import asyncio
 import contextlib
+import getpass
+import re
+import shutil
 import statistics
+import sys
 from pathlib import Path
 
 import numpy as np
 import peft
 import pytest
+import tomlkit
 import torch
 import transformers
 
 import trainwright as tw
 from controlled_provider import ControlledJobs
 from experimenting import check_step
+from fake_runpod import KEY, FakeRunpod, FastClock
+from installing import ROOT
 from lab import wait_until
 from skyrl_server import SkyRLServer, install
 from toy_agent import make_experimenter, on_tinker
 from trainwright import testing
 from trainwright.store.home import Home
+from trainwright_runpod.backend import RunpodBackend
 from trainwright_tinker import TinkerTrainer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -92,6 +100,32 @@ def test_a_synchronous_run_can_be_warm_started_evaluated_and_exported(tinker, la
     base, tokens = transformers.AutoModelForCausalLM.from_pretrained(toy_agent), torch.tensor([[5, 6, 7]])
     untrained = base(tokens).logits
     assert (peft.PeftModel.from_pretrained(base, "exported")(tokens).logits - untrained).abs().max() > 1e-3
+
+
+@pytest.mark.skipif(not shutil.which("sshd"), reason="OpenSSH's sshd is not on the PATH")
+def test_the_runbook_from_doctor_to_export(tinker, lab, toy_agent, tmp_path, monkeypatch):
+    """The commands are those of docs/tinker.md, in its order. Jobs run on pods behind a fake Runpod API."""
+    on_tinker(lab, toy_agent, max_steps_off_policy=0, tasks=["task.toml"], held_out=["triage"], steps=1, group_size=2)
+    Path("task.toml").write_text("family = 'calc_chain'\neval_items = 16\n")
+    pods = {"type": "runpod", "max_pods": 2, "python": sys.executable, "ssh_user": getpass.getuser()}
+    with Path("trainwright.toml").open("a") as config:
+        config.write(tomlkit.dumps({"provider": pods, "budget": {"total_usd": 50}}))
+    monkeypatch.setattr(RunpodBackend, "clock", FastClock(10))
+    page = (ROOT / "docs/tinker.md").read_text().partition("\n## Slow episodes")[0]
+    names = {"calc_chain:standard": "task.toml", "triage:standard": "triage --episodes 2"}
+    results = {}
+    with FakeRunpod(tmp_path / "pods", containers=True) as api:
+        monkeypatch.setenv("RUNPOD_API_KEY", KEY)
+        monkeypatch.setenv("RUNPOD_API_BASE_URL", api.url)
+        for command in re.findall(r"^ +trainwright ([^#\n]*)", page, re.MULTILINE):
+            arguments = " ".join(names.get(word, word) for word in command.split()).split()
+            results[command.strip()] = lab.json(*arguments)
+    assert (api.pods, api.breaches, results["pods"]) == ({}, [], [])
+    assert not results["train --dry-run"]["tasks"][0]["measured"], "smoke jobs must not set the time of a job"
+    assert [step["episodes"] for step in results["train"]["steps"]] == [2] and not results["train"]["simulated"]
+    assert results["tinker-checkpoints latest --keep 1"][0]["steps"] == [1]
+    assert lab.json("tinker-checkpoints", "latest")[0]["steps"] == [1]
+    assert Path("my-agent/adapter_model.safetensors").is_file()
 
 
 async def test_a_straggler_delays_no_batch_and_no_group_exceeds_the_staleness_limit(tinker, lab, toy_agent):

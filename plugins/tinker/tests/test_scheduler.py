@@ -11,7 +11,7 @@ import tinker
 import trainwright as tw
 from clouds import eventually, mock_cloud
 from controlled_provider import ControlledJobs
-from fake_tinker import CACHED_TOKENS, FakeTinker
+from fake_tinker import CACHED_TOKENS, STALL, FakeTinker
 from toy_agent import on_tinker
 from trainwright.scheduler import worker
 from trainwright.store.home import Home
@@ -160,6 +160,29 @@ async def test_a_failed_update_is_repeated_on_resume_with_the_same_episodes(harn
     assert harness.tinker.loaded == [("tinker://fake/step-0000", "weights and optimizer")]
     assert not list((harness.lab.home / "training" / run["id"] / "groups").iterdir())
     harness.check_updates(run["steps"])
+
+
+async def test_a_reply_that_stalls_is_asked_for_again_and_its_cost_is_unknown(harness):
+    harness.tinker.replies = [STALL, STALL]
+    run = await harness.train("outer.steps=1", "outer.timeout_seconds=1")
+    assert (run["steps"][0]["episodes"], len(harness.tinker.sampled)) == (3, 3)
+    harness.check_updates(run["steps"])
+    with harness.home() as home:
+        assert [row["unpriced"] for row in home.ledger.by("kind") if row["kind"] == "agent"] == [2]
+
+
+async def test_after_an_update_stalls_training_goes_back_to_the_last_checkpoint(harness):
+    harness.tinker.update_errors = [STALL]
+    run = await harness.train("outer.steps=1", "outer.timeout_seconds=2")
+    assert harness.tinker.loaded == [("tinker://fake/step-0000", "weights and optimizer")]
+    assert (len(harness.tinker.sampled), len(harness.jobs.started)) == (3, 3)
+    harness.check_updates(run["steps"])
+
+
+async def test_a_service_that_stays_stalled_ends_the_run(harness):
+    harness.tinker.update_errors = [STALL] * 2
+    with pytest.raises(tw.InfrastructureFault, match=r"Tinker stalled.*--resume run-"):
+        await harness.train("outer.steps=1", "outer.timeout_seconds=1", "outer.retries=1")
 
 
 @pytest.mark.parametrize("cap", [0.0012, 0.0025])

@@ -45,7 +45,7 @@ def test_the_other_tests_pass_on_an_isolated_cluster(toy):
     with tempfile.TemporaryDirectory() as home:  # Ray's sockets need a short path.
         variables = {"HOME": home, "RAY_TMPDIR": home, "STAND_IN_SIGNALS": home, "MODEL": toy}
         command = ray_cluster.isolated(sys.executable, ray_cluster.__file__, *tests)
-        assert "16 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
+        assert "17 passed" in run(*command, IN_RAY_NAMESPACE="1", HF_HUB_OFFLINE="1", **variables)
 
 
 @inside_namespace
@@ -93,6 +93,13 @@ def test_real_torch_jobs_run_as_experiments(lab):
     episode = lab.json(*RUN, "--set", "inner.device=cpu", "--set", "evaluator.device=cpu")
     check_episode(episode)
     assert Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
+
+
+@inside_namespace
+def test_a_controller_outside_the_cluster_connects_as_a_client(lab):
+    process = lab.spawn(*RUN, "--set", f"provider.address=ray://127.0.0.1:{ray_cluster.CLIENT_PORT}")
+    out, err = process.communicate(timeout=200)
+    assert json.loads(out)["status"] == "completed", out + err
 
 
 @inside_namespace

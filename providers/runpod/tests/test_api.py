@@ -11,7 +11,8 @@ import pytest
 import trainwright as tw
 from clouds import bundle, eventually
 from fake_runpod import KEY, NO_STOCK, SPEC, FakeRunpod, FastClock, problem
-from trainwright_fleet import Machine, SshAccess, Throttled
+from loopback import LoopbackServer
+from trainwright_fleet import Machine, SshAccess, Throttled, check_remote_access
 from trainwright_runpod import RunpodProvider, rest
 from trainwright_runpod.backend import RunpodBackend
 
@@ -86,7 +87,7 @@ async def test_a_pod_is_created_without_the_accounts_key_and_deleted(api, kind):
     (request,) = api.made
     assert (request["gpu"]["id"], request["gpu"]["count"], request["args"]) == (
         "NVIDIA RTX A5000",
-        2,
+        1,
         SshAccess.command,
     )
     assert request["env"]["PUBLIC_KEY"] == request["env"]["SSH_PUBLIC_KEY"] != ""
@@ -99,7 +100,7 @@ async def test_a_pod_is_created_without_the_accounts_key_and_deleted(api, kind):
 @pytest.mark.skipif(not SPEC, reason="RUNPOD_OPENAPI does not name the OpenAPI file of Runpod's REST v2")
 async def test_the_openapi_file_is_really_applied(api):
     await run_job(api)
-    assert api.made[0]["gpu"]["minCudaVersion"] == "13.0"
+    assert api.made[0]["gpu"]["minCudaVersion"] == "12.8"
     api.check("/v2/pods", "POST", {**api.made[0], "gpuCount": 2}, 201, {"id": "pod1"})
     assert any("gpuCount" in breach for breach in api.breaches) and len(api.breaches) > 2
     api.breaches.clear()
@@ -248,3 +249,51 @@ def test_doctor_finds_a_missing_key_and_neither_calls_runpod_nor_makes_a_home(la
     (failed,) = (check for check in lab.json(*doctor, code=1)["checks"] if not check["ok"])
     assert failed["name"] == "provider" and "RUNPOD_API_KEY" in failed["detail"]
     assert not api.calls and not lab.home.exists()
+
+
+@pytest.mark.parametrize("name", ["apikey", "apiKey"])
+async def test_the_key_that_runpodctl_stored_is_found(api, monkeypatch, name):
+    monkeypatch.delenv("RUNPOD_API_KEY")
+    (api.folder / ".runpod").mkdir()
+    (api.folder / ".runpod/config.toml").write_text(f'{name} = "{KEY}"\napiurl = "unused"\n')
+    assert (await run_job(api)).scores
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+async def test_the_default_ladder_rents_only_the_gpus_that_the_trainer_uses(api, gpus):
+    task = (await asyncio.to_thread(bundle)).task
+    assert (await make_provider(api).quote(task, gpus)).gpu == f"{gpus}x NVIDIA RTX A5000"
+
+
+def test_doctor_with_a_config_lists_every_problem_at_once_and_rents_nothing(lab, api):
+    api.sold_out = ("NVIDIA RTX A5000", "NVIDIA A40")
+    (lab.folder / "large.toml").write_text("family = 'triage'\n[limits]\ngpu_memory_gb = 80\n")
+    settings = ("provider.type=runpod", "outer.type=repeater", "outer.held_out=['large.toml']")
+    checks = lab.json("doctor", "--config", "trainwright.toml", *(f"--set={each}" for each in settings), code=1)
+    small, large, folder = (check["detail"] for check in checks["checks"] if not check["ok"])
+    assert "1x NVIDIA A40 at $0.49 an hour, out of stock" in small and "add other rungs" in small
+    assert "needs 1 GPUs of 80 GB: 1x NVIDIA RTX A5000 has 24 GB each" in large
+    assert "use a Hugging Face id" in folder
+    assert not api.made and not lab.home.exists() and not list(lab.folder.glob(".doctor-*"))
+
+
+def test_train_rents_nothing_if_a_later_task_could_not_run(lab, api):
+    (lab.folder / "task.toml").write_text("family = 'calc_chain'")
+    (lab.folder / "large.toml").write_text("family = 'triage'\n[limits]\ngpu_memory_gb = 80\n")
+    train = ("train", "--outer", "repeater", "--provider", "runpod", "--set", "outer.held_out=['large.toml']")
+    assert "no rung of provider.ladder suits triage" in lab.json(*train, code=2)["error"]
+    assert not api.made
+
+
+@pytest.mark.parametrize("sends_token", [False, True])
+def test_a_gated_model_needs_the_token_on_a_pod(monkeypatch, sends_token):
+    class GatedHub(LoopbackServer):
+        def handle(self, request):
+            return 401, {}, {"X_Error_Code": "GatedRepo"}
+
+    job = bundle()
+    with GatedHub() as hub:
+        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        problems = [check.detail for check in check_remote_access([job], sends_token=sends_token)]
+    assert ["provider.send_hf_token" in problem for problem in problems] == ([] if sends_token else [True])

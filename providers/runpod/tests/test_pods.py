@@ -144,6 +144,23 @@ class TestConformanceAndFailures(LongJobChecks, testing.ProviderSuite):
         api.boot(api.pods["pod1"])
         await eventually(lambda: not api.pods)
 
+    @pytest.mark.parametrize("pod_api", ["rest", "graphql"])
+    async def test_a_pod_that_may_not_delete_itself_stops_itself(self, api, pod_api):
+        api.pod_keys_work_on, api.pod_keys_may_delete = [pod_api], False
+        self.config = {**CONFIG, "hold_minutes": 0.02}
+        backend = self.provider().backend()
+        await backend.create("trainwright-lost", Rung(gpu="NVIDIA A40"))
+        await backend.close()
+        api.boot(api.pods["pod1"])
+        await eventually(lambda: api.pods["pod1"]["status"] == "EXITED")
+        assert (api.folder / "pod1/container.log").read_text().count("ending this pod failed") >= 4
+
+    async def test_the_hub_token_goes_over_ssh_and_never_to_runpod(self, api, monkeypatch):
+        monkeypatch.setenv("HF_TOKEN", "hf_the_users_token")
+        assert (await self.run_job(send_hf_token=True)).scores
+        assert [path.read_text() for path in api.folder.glob("pod1/root/jobs/*/hf_token")] == ["hf_the_users_token"]
+        assert "hf_the_users_token" not in json.dumps(api.made)
+
     async def test_a_host_with_another_key_gets_nothing_and_is_replaced(self, api):
         def swap_host_key(pod):
             if pod["id"] == "pod1":

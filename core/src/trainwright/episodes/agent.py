@@ -1,7 +1,9 @@
 """The base class of agents, which write training jobs."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
+from trainwright.check import Check
 from trainwright.plugin import Plugin
 from trainwright.records.episode import Profile
 from trainwright.rollout.messages import Policy
@@ -17,6 +19,10 @@ class Agent(Plugin):
     @abstractmethod
     def policy(self, family: Family, task: Task, seed: int) -> Policy:
         """Return a policy for one episode. Raise ConfigError for anything that would make every call fail."""
+
+    async def diagnose(self) -> Sequence[Check]:
+        """Check any service that the agent calls, for `doctor --config`. It must cost nothing."""
+        return ()
 
 
 def profile_of(policy: Policy) -> Profile:

@@ -12,6 +12,9 @@ from trainwright.stored import Stored
 from trainwright.tasks.family import Split
 from trainwright.tasks.task import Model, Task
 
+_LEAST_REPORTED_SHARE = 0.92
+"""A card that is sold as 24 GB reports 22.5 to 24 GiB."""
+
 
 class Bundle(Stored):
     """Everything that `run_bundle` needs in order to serve a request on any machine.
@@ -35,6 +38,8 @@ class Bundle(Stored):
     seed: int = 0
     gpus: int = 1
     """The number of GPUs that the trainer needs. Evaluations ask for as many, so all scores share a kind of machine."""
+    gpu_memory_gb: float = Field(default=0, exclude_if=lambda gigabytes: not gigabytes)
+    """The memory that the trainer needs on each GPU for this job. Providers use `least_gpu_memory_gb`."""
     unsafe_no_sandbox: bool = False
     plugins: tuple[str, ...] = ()
     """The modules to load in addition to the installed plugins."""
@@ -56,6 +61,11 @@ class Bundle(Stored):
         """Whether the runner will train."""
         return self.job is not None and self.adapter_of is None
 
+    @property
+    def least_gpu_memory_gb(self) -> float:
+        """The memory of the smallest GPU that suits both the task and this job."""
+        return max(self.task.limits.gpu_memory_gb, self.gpu_memory_gb)
+
     def with_inline_weights(self) -> Self:
         """Return a copy whose JSON holds the files of `weights_folder`, for a transport that carries only the JSON."""
         if self.weights_folder is None:
@@ -65,9 +75,14 @@ class Bundle(Stored):
         return self.model_copy(update={"adapter": adapter, "weights_folder": None})
 
 
+def gpu_is_large_enough(reported_gb: float, needed_gb: float) -> bool:
+    """Return whether a GPU that reports this much memory is one of `needed_gb` or more."""
+    return reported_gb >= needed_gb * _LEAST_REPORTED_SHARE
+
+
 def evaluation_bundle(training: Bundle, train_key: str) -> Bundle:
     """Return the bundle that evaluates a finished training's weights on the same items."""
-    return training.model_copy(update={"adapter_of": train_key, "trainer": None})
+    return training.model_copy(update={"adapter_of": train_key, "trainer": None, "gpu_memory_gb": 0})
 
 
 def write_inline_weights(bundle: Bundle, folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,6 +14,16 @@ from trainwright.jobs.settings import GrpoStage, JobSettings, Stage
 from trainwright.jobs.training import Training
 from trainwright.plugin import Plugin
 from trainwright.tasks.task import GRPO, Limits, Model
+
+
+@dataclass(frozen=True)
+class JobSize:
+    """How much room a job takes. Zero means that it is not known."""
+
+    gpu_memory_gb: float = 0
+    """The memory that it needs on each GPU."""
+    weights_gb: float = 0
+    """The size of the weights that it saves."""
 
 
 class InnerTrainer(Plugin):
@@ -50,6 +60,13 @@ class InnerTrainer(Plugin):
 
     def check_recipe(self, recipe: Recipe) -> None:
         """Raise InfrastructureFault if the trainer cannot train this model. It runs before any machine is rented."""
+
+    def job_size(self, recipe: Recipe, *, largest: bool = False) -> JobSize:
+        """Return the room that a job takes, or with `largest` the most that any job within its limits takes.
+
+        A job is given only GPUs with that much memory. This runs before any machine is rented.
+        """
+        return JobSize()
 
     def set_up(self) -> str:
         """Install and check whatever the trainer needs on this machine, and return a one-line summary."""

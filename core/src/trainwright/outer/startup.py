@@ -14,6 +14,7 @@ from trainwright.episodes.services import Services
 from trainwright.errors import ConfigError, OverBudget, TrainwrightError
 from trainwright.outer.checkpoints import Checkpoint, find_checkpoint
 from trainwright.outer.continuity import check_resume, check_warm_start, new_run_advice
+from trainwright.outer.readiness import require_ready
 from trainwright.outer.run import Run
 from trainwright.outer.traits import OuterTrainerTraits
 from trainwright.registry import Registry
@@ -49,6 +50,7 @@ async def open_run(services: Services, trainer: OuterTrainerTraits, resume: str 
     trainer.check()
     _check_plugins(settings, registry)
     provider.capacity()  # This raises if the provider lacks its API key.
+    await require_ready(services, trainer, (*tasks, *held_out))
     if trainer.needs_frozen_baselines:
         await _require_frozen_baselines(services, (*tasks, *held_out))
 

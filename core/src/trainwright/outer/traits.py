@@ -1,8 +1,10 @@
 """What an outer trainer declares about itself, which the core needs in order to start or resume a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from trainwright.check import Check
+from trainwright.outer.range import Range
 from trainwright.plugin import Plugin
 
 
@@ -26,3 +28,25 @@ class OuterTrainerTraits(Plugin):
     def episodes_per_step(self) -> int | None:
         """Return how many episodes a step plays, for estimates, or None if that is not known."""
         return None
+
+    def episodes_per_group(self) -> int | None:
+        """Return how many episodes share a task and a seed, for estimates, or None if that is not known."""
+        return None
+
+    def predict_episode_usd(self, prompt_tokens: int, jobs: int) -> Range | None:
+        """Return what sampling one episode and training on it may cost, or None if that is not known.
+
+        The episode's first prompt has about `prompt_tokens` tokens, and it may train this many jobs.
+        """
+        return None
+
+    def predict_storage_usd(self, steps: int) -> Range:
+        """Return what keeping the checkpoints of this many steps may cost for a month."""
+        return Range.exactly(0)
+
+    async def diagnose(self, *, quick: bool) -> Sequence[Check]:
+        """Check the agent's model, and without `quick` also any service. It must cost nothing.
+
+        `train` and its `--dry-run` call this with `quick`, which must not need a key.
+        """
+        return ()

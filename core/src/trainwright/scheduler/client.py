@@ -87,12 +87,13 @@ class JobClient:
 
         The evaluation `then` is queued as soon as the weights exist. A provider may run both in one visit.
         """
-        old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
-        key = await old_jobs.find(request, then) or request.key
+        key = await self._key_of(request, then)
         bundle = self._bundle(then, request.recipe)
         self._forget_failure_that_may_not_recur(key, requester.payer.episode)
         if not self.provider.simulated and self.home.queue.state(key) not in ("done", "running"):
             await asyncio.to_thread(self.trainer.check_recipe, request.recipe)
+            size = await asyncio.to_thread(self.trainer.job_size, request.recipe)
+            bundle = bundle.model_copy(update={"gpu_memory_gb": size.gpu_memory_gb})
         # The state is read again, because another process may have started the job during that check.
         if self.trainer.resumes and self.home.queue.state(key) not in ("done", "running"):
             await self._reuse_first_stages(request.recipe, key)
@@ -116,8 +117,7 @@ class JobClient:
 
     async def forget_unusable_result(self, request: TrainRequest, then: EvalRequest) -> None:
         """Let a request run again if it failed, or if its stored weights have been deleted or changed."""
-        old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
-        key = await old_jobs.find(request, then) or request.key
+        key = await self._key_of(request, then)
         result = self.home.queue.status(key) if self.home.queue.state(key) == "done" else None
         if isinstance(result, Result) and (result.fault or await self._has_lost_its_weights(key, result)):
             self.home.queue.forget_result(key, result)
@@ -130,6 +130,11 @@ class JobClient:
             self._worker.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await self._worker
+
+    async def _key_of(self, request: TrainRequest, then: EvalRequest) -> str:
+        """Return the request's key, or the key under which a home of format 1 stored the same job."""
+        old_jobs = Format1Jobs(self.home, self.registry, self.trainer, self.provider.simulated)
+        return await old_jobs.find(request, then) or request.key
 
     def _bundle(self, evaluation: EvalRequest, recipe: Recipe | None = None) -> Bundle:
         return Bundle(

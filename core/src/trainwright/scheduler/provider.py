@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from trainwright.check import Check
 from trainwright.inputs.tables import Table
 from trainwright.jobs.bundle import Bundle
 from trainwright.jobs.result import Progress, Result
@@ -24,6 +25,8 @@ class Quote(Stored):
     jobs_at_once: int
     gpu: str = ""
     usd_per_hour: float = 0.0
+    price_range: tuple[float, float] | None = None
+    """The lowest and the highest hourly price, if a job may get another machine than this one."""
 
 
 class Provider(Plugin):
@@ -86,6 +89,13 @@ class Provider(Plugin):
     async def quote(self, task: Task, gpus: int) -> Quote:
         """Say where a task's jobs would run and at what price, without spending anything."""
         return Quote(jobs_at_once=self.capacity())
+
+    async def diagnose(self, bundles: Sequence[Bundle], *, quick: bool) -> Sequence[Check]:
+        """Check whether jobs like these could run, without spending anything. An error counts as a failed check.
+
+        `doctor --config` calls this. `train` calls it with `quick`, and does not start if a check fails.
+        """
+        return ()
 
     async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
         """Return the machines that are rented for this home. With `down`, end them first and return any that remain."""

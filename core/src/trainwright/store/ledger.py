@@ -141,13 +141,11 @@ class Ledger:
         tokens_in, tokens_out = self._db.rows(sql, episode)[0]
         return int(tokens_in), int(tokens_out)
 
-    def recent_job_seconds(self) -> float | None:
-        """Return the mean time that a worker has lately spent on a real job, including its evaluations."""
-        mean: float | None = self._db.value(
-            "SELECT SUM(seconds) / SUM(kind = 'job') FROM (SELECT kind, seconds FROM ledger WHERE NOT simulated"
-            " AND (kind = 'job' AND input_tokens > 0 OR kind = 'evaluation') ORDER BY rowid DESC LIMIT 200)"
-        )
-        return mean
+    def jobs_of(self, episode: str) -> tuple[int, float]:
+        """Return how many trainings an episode has paid for, and its seconds on pods."""
+        sql = "SELECT TOTAL(kind = 'job'), TOTAL((kind = 'pod_job') * seconds) FROM ledger WHERE episode = ?"
+        jobs, pod_seconds = self._db.rows(sql, episode)[0]
+        return int(jobs), pod_seconds
 
     def last_entry(self, episode: str, kind: str) -> tuple[float, float]:
         """Return the seconds and dollars of an episode's latest entry of this kind, which must exist."""
@@ -160,13 +158,10 @@ class Ledger:
         sql = "SELECT usd FROM (SELECT rowid, * FROM ledger ORDER BY rowid DESC LIMIT 1000) WHERE kind = ? AND usd > 0"
         return float(self._db.value(f"{sql} ORDER BY rowid DESC LIMIT 1", kind) or 0)
 
-    def recent_update_usd(self) -> float | None:
-        """Return the mean cost of the latest outer steps, including the agent's sampling but not its jobs."""
-        mean: float | None = self._db.value(
-            "SELECT AVG(usd) FROM (SELECT SUM(usd) AS usd FROM ledger WHERE kind IN ('outer', 'agent')"
-            " AND step IS NOT NULL GROUP BY run, step ORDER BY MAX(rowid) DESC LIMIT 20)"
-        )
-        return mean
+    def agent_usd(self, run: str, last_step: int) -> float:
+        """Return what a run has paid for sampling and training its agent, up to the held-out episodes of a step."""
+        sql = "SELECT TOTAL(usd) FROM ledger WHERE kind IN ('outer', 'agent') AND run = ? AND step <= ?"
+        return float(self._db.value(sql, run, last_step + 1))
 
     def by(self, group: str) -> list[dict[str, Any]]:
         """Return the sums by "kind", "gpu" or "step". Entries without that field are left out."""

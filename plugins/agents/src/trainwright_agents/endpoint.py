@@ -13,6 +13,7 @@ import tenacity
 
 from trainwright import (
     Agent,
+    Check,
     ConfigError,
     Family,
     Message,
@@ -27,6 +28,7 @@ from trainwright import (
     redact,
 )
 from trainwright_agents.config import EndpointConfig
+from trainwright_agents.diagnosis import check_endpoint
 from trainwright_agents.replies import (
     EmptyReplyError,
     RejectedRequestError,
@@ -81,6 +83,9 @@ class OpenAIAgent(Agent):
         if config.model is None:
             raise ConfigError("the openai agent needs a model: pass --model, or set agent.model")
         return EndpointPolicy(config, _read_api_key(config))
+
+    async def diagnose(self) -> Sequence[Check]:
+        return [await check_endpoint(self.config, _read_api_key(self.config))] if self.config.model else ()
 
 
 def _read_api_key(config: EndpointConfig) -> str:

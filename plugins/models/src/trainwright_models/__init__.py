@@ -7,17 +7,20 @@ from trainwright_models.call_format import find_call_format, offers_tools
 from trainwright_models.checks import ModelReport, check_model, checked
 from trainwright_models.command import check_model_command
 from trainwright_models.files import load_config, load_template, load_tokenizer, mentions_tools, network_folder
+from trainwright_models.size import ModelSize, model_size
 from trainwright_models.weights import CONVERTED_WEIGHTS, load_network
 
 __all__ = [
     "CONVERTED_WEIGHTS",
     "ModelReport",
+    "ModelSize",
     "check_model",
     "checked",
     "load_config",
     "load_network",
     "load_template",
     "load_tokenizer",
+    "model_size",
     "network_folder",
 ]
 

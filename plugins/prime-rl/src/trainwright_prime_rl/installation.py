@@ -10,7 +10,7 @@ import filelock
 import uv
 
 from trainwright import InfrastructureFault, redact
-from trainwright_prime_rl.preflight import Gpu, check_cuda, check_disk_space, choose_gpus
+from trainwright_prime_rl.preflight import Gpu, check_c_compiler, check_cuda, check_disk_space, choose_gpus
 from trainwright_prime_rl.processes import ProcessTree
 
 RELEASE = "v0.8.0"
@@ -30,6 +30,8 @@ _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+_WITHOUT_NVCC = {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_USE_V2_MODEL_RUNNER": "0", "VLLM_USE_DEEP_GEMM": "0"}
+"""These parts of vLLM compile CUDA code when they start, and most machines have no compiler for that."""
 _NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "VLLM_API_KEY")
 
 
@@ -70,6 +72,7 @@ def prepare_installation(gpu_count: int) -> Installation:
     Raises InfrastructureFault if any of these steps fails.
     """
     gpus = choose_gpus(gpu_count)
+    check_c_compiler()
     folder = install_folder()
     install(folder)
     bin_folder = folder / ".venv" / "bin"
@@ -84,6 +87,7 @@ def _program_environment(bin_folder: Path, gpus: list[Gpu]) -> dict[str, str]:
     return {
         **without_secrets,
         **_NO_TELEMETRY,
+        **_WITHOUT_NVCC,
         "PATH": os.pathsep.join([str(bin_folder), os.environ.get("PATH", os.defpath)]),
         # prime-rl accepts only GPU indices, and nvidia-smi numbers the GPUs in PCI bus order.
         "CUDA_VISIBLE_DEVICES": ",".join(gpu.index for gpu in gpus),

@@ -19,7 +19,9 @@ MIN_COMPUTE_CAPABILITY = 8.0
 
 _TIMEOUT_SECONDS = 300
 _CUDA_CHECK = """
-import importlib.metadata, json, torch
+import importlib.metadata, json, os, sysconfig, torch
+header = os.path.join(sysconfig.get_paths()["include"], "Python.h")
+assert os.path.exists(header), f"Triton compiles against {header}, which is missing: install python3-dev"
 for device in range(torch.cuda.device_count() or 1):
     ones = torch.ones(64, 64, dtype=torch.bfloat16, device=f"cuda:{device}")
     assert (ones @ ones).float().mean().item() == 64, f"GPU {device} gave a wrong matrix product"
@@ -87,6 +89,12 @@ def _check_recent_enough(gpu: Gpu) -> None:
     capability_is_known = gpu.compute_capability[:1].isdigit()
     if capability_is_known and float(gpu.compute_capability) < MIN_COMPUTE_CAPABILITY:
         raise InfrastructureFault(f"the {gpu.name} is too old: prime-rl and vLLM need an Ampere GPU or later")
+
+
+def check_c_compiler() -> None:
+    """Raise InfrastructureFault unless Triton will find a C compiler, with which it builds its kernels' launchers."""
+    if not any(shutil.which(name) for name in (os.environ.get("CC", ""), "gcc", "clang") if name):
+        raise InfrastructureFault("prime-rl and vLLM need a C compiler: install gcc, or name one in the variable CC")
 
 
 def check_disk_space(path: Path, needed_gb: float, purpose: str) -> None:

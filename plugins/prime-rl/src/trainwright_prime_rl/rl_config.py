@@ -8,6 +8,9 @@ from trainwright import Recipe
 OUTPUT_FOLDER = "outputs"
 """This path is relative, because prime-rl pastes it into a shell command."""
 
+NO_COMPILATION = "None"
+"""prime-rl would compile the model in its first step. That takes minutes of the job's time, and only on a new pod."""
+
 _ENGINE_OFFSET = 1
 _ENGINE_RPC_OFFSET = 2
 _ENV_SERVER_OFFSET = 3
@@ -49,6 +52,7 @@ def build_rl_config(recipe: Recipe, package: str, model: str, port: int) -> dict
         # Files need no ports and no link between the GPUs. With LoRA, they are also the only way to send weights.
         "weight_broadcast.type": "filesystem",
         "rollout_transport.type": "filesystem",
+        "trainer.model.compile": NO_COMPILATION,
         "trainer.ckpt.weights_only": True,
         "trainer.ckpt.weights.save_adapter_separately": uses_lora(recipe),
         "orchestrator.batch_size": settings.batch_size,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainwright import Recipe
-from trainwright_prime_rl.rl_config import OUTPUT_FOLDER, nest, runnable_options, uses_lora
+from trainwright_prime_rl.rl_config import NO_COMPILATION, OUTPUT_FOLDER, nest, runnable_options, uses_lora
 from trainwright_prime_rl.sft_data import DATA_FOLDER
 
 RENDERER_FOLDER = "renderer"
@@ -24,6 +24,7 @@ def build_sft_config(recipe: Recipe, model: str) -> dict[str, Any]:
         "output_dir": OUTPUT_FOLDER,
         "max_steps": steps,
         "model.name": model,
+        "model.compile": NO_COMPILATION,
         "deployment": {"type": "single_node", "num_gpus": 1},
         "file_monitor": {},
         "ckpt.weights_only": True,

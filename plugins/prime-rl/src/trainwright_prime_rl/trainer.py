@@ -3,6 +3,7 @@
 Every command imports this module to register the plugin, so each method imports the heavier modules that it needs.
 """
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from trainwright import (
     InfrastructureFault,
     InnerTrainer,
+    JobSize,
     Limits,
     Model,
     Option,
@@ -18,10 +20,14 @@ from trainwright import (
     Training,
     download_model,
 )
+from trainwright_models import model_size
 from trainwright_prime_rl.config import Startup
 from trainwright_prime_rl.options import job_options
-from trainwright_prime_rl.rl_config import needs_qwen3_renderer
+from trainwright_prime_rl.rl_config import needs_qwen3_renderer, uses_lora
 from trainwright_prime_rl.stages import SFT, PrimeRlGrpoStage, is_supervised
+
+_GB_FOR_ACTIVATIONS = 3
+"""prime-rl recomputes activations and offloads the rest, so this depends little on the context."""
 
 
 class PrimeRlTrainer(InnerTrainer):
@@ -60,6 +66,16 @@ class PrimeRlTrainer(InnerTrainer):
                 f"prime-rl would sample {model.name} without the corrections that it is scored with "
                 f"({', '.join(sorted(fixes))}). Use the torch trainer, or only sft stages"
             )
+
+    def job_size(self, recipe: Recipe, *, largest: bool = False) -> JobSize:
+        """prime-rl holds weights in float32. A trained weight also has a gradient and Adam's two moments."""
+        size = model_size(recipe.model)
+        if largest or not uses_lora(recipe):  # Any job may turn LoRA off.
+            memory_bytes, saved_bytes = 16 * size.parameters, 2 * size.parameters
+        else:
+            adapter = recipe.options["trainer.model.lora.rank"] * size.lora_parameters_per_rank
+            memory_bytes, saved_bytes = 4 * size.parameters + 16 * adapter, 4 * adapter
+        return JobSize(math.ceil(memory_bytes / 1e9 + _GB_FOR_ACTIVATIONS), saved_bytes / 1e9)
 
     def set_up(self) -> str:
         """Install prime-rl if it is missing, test it on the GPUs, and return a one-line description of it.

@@ -5,8 +5,9 @@ The Tinker SDK and the cookbook are slow to import, so they are imported only wh
 
 from collections.abc import Callable
 
-from trainwright import OuterTrainer, hookimpl
+from trainwright import OuterTrainer, Register, hookimpl
 from trainwright_tinker.account import check_key, prices_of
+from trainwright_tinker.commands import tinker_checkpoints
 from trainwright_tinker.config import Prices, TinkerConfig
 from trainwright_tinker.trainer import TinkerTrainer
 
@@ -16,3 +17,8 @@ __all__ = ["Prices", "TinkerConfig", "TinkerTrainer", "check_key", "prices_of", 
 @hookimpl
 def register_outer_trainers(register: Callable[[type[OuterTrainer]], None]) -> None:
     register(TinkerTrainer)
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    register(tinker_checkpoints)

@@ -10,7 +10,10 @@ def check_key() -> None:
     """Raise ConfigError if Tinker's API key is missing or malformed."""
     key = os.environ.get("TINKER_API_KEY", "")
     if not key.strip() and not os.environ.get("TINKER_CREDENTIAL_CMD"):
-        raise ConfigError("Tinker needs an API key. Run `export TINKER_API_KEY=...`, or put that line in .env")
+        raise ConfigError(
+            "Tinker needs an API key. Run `export TINKER_API_KEY=...`, or put that line in .env. "
+            "`trainwright simulate` rehearses a run without any key"
+        )
     if not (key.isascii() and key.isprintable()) or " " in key:
         raise ConfigError("TINKER_API_KEY contains characters that an API key cannot have. Copy the key again.")
 
@@ -22,7 +25,7 @@ def prices_of(config: TinkerConfig) -> Prices:
     """
     if config.usd_per_million:
         return config.usd_per_million
-    if config.base_url or os.environ.get("TINKER_BASE_URL"):
+    if not config.is_hosted:
         raise _no_prices("Tinker's price list does not apply to a custom server")
 
     from tinker_cookbook.utils.cost_estimation import fetch_model_pricing

@@ -1,5 +1,6 @@
 """The settings of the `tinker` outer trainer."""
 
+import os
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -62,6 +63,12 @@ class TinkerConfig(Table):
     """A Tinker-compatible server to use instead of hosted Tinker."""
     usd_per_million: Prices | None = None
     """Prices to use instead of Tinker's published list."""
+    storage_usd_per_gb_month: float | None = Field(default=None, ge=0)
+    """The price of keeping checkpoints. The default is 0.10 on hosted Tinker, and 0 on any other server."""
+    timeout_seconds: float = Field(default=1200, gt=0)
+    """How long one reply, or one update together with its checkpoint, may take."""
+    retries: int = Field(default=3, ge=0, le=100)
+    """How often a call that timed out is made again."""
 
     @field_validator("base_url")
     @classmethod
@@ -72,6 +79,18 @@ class TinkerConfig(Table):
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
             raise ValueError("should be a URL like http://localhost:8000, with no password.")
         return url
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the server is Tinker's own."""
+        return not (self.base_url or os.environ.get("TINKER_BASE_URL"))
+
+    @property
+    def storage_price(self) -> float:
+        """The dollars that a gigabyte of checkpoints costs in a month."""
+        if self.storage_usd_per_gb_month is None:
+            return 0.10 if self.is_hosted else 0.0
+        return self.storage_usd_per_gb_month
 
     def profile(self) -> Profile:
         """Return the profile that tells the engine how to prompt this agent."""

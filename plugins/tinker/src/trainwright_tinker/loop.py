@@ -12,13 +12,15 @@ from tinker_cookbook.rl.types import RLDatasetBuilder
 from tinker_cookbook.tokenizer_utils import get_tokenizer
 from tinker_cookbook.utils import ml_log
 
-from trainwright import Engine, InfrastructureFault, OverBudget, Progress, Run, redact, together
+from trainwright import Engine, InfrastructureFault, OverBudget, Progress, Run, get_logger, redact, together
+from trainwright_tinker.calls import SDK_ERRORS, retrying_stalls
 from trainwright_tinker.config import TinkerConfig
 from trainwright_tinker.groups import SlotDataset
 from trainwright_tinker.nonblocking import NonBlockingTrainingClient
-from trainwright_tinker.policy import SDK_ERRORS
+from trainwright_tinker.pointers import save_remote_paths
 from trainwright_tinker.scheduler import BatchScheduler
-from trainwright_tinker.service import TEMPERATURE, TinkerService, connect, save_remote_paths
+from trainwright_tinker.service import TEMPERATURE, TinkerService, connect
+from trainwright_tinker.storage import RunStorage
 
 _COOKBOOK_METRICS = {
     "entropy": "optim/entropy",
@@ -26,16 +28,41 @@ _COOKBOOK_METRICS = {
     "trained_reward": "env/all/reward/total",
 }
 """Maps the name of each metric that a step records to the cookbook's name for that metric."""
+_BOOKING_SECONDS = 20
+_CHECKS_A_TIMEOUT = 20
+
+log = get_logger("tinker")
 
 
 async def train(engine: Engine, config: TinkerConfig) -> None:
     """Finish the engine's run. Raise InfrastructureFault if Tinker fails, and OverBudget if a budget runs out."""
-    async with connect(config) as service:
-        try:
+    resume = f"Resume with: trainwright train --resume {engine.run.id}"
+
+    async def attempt() -> None:
+        async with connect(config) as service:
             await TrainingLoop(engine, config, service).run()
-        except SDK_ERRORS as error:
-            message = f"Tinker failed: {error}. Resume with: trainwright train --resume {engine.run.id}"
-            raise InfrastructureFault(redact(message)) from error
+
+    try:
+        # An update must never be applied twice, so after a stall the loop starts again from the last checkpoint.
+        await retrying_stalls(config)(attempt)
+    except TimeoutError:
+        cause = f"{config.retries + 1} updates took longer than outer.timeout_seconds"
+        raise InfrastructureFault(f"Tinker stalled: {cause}. {resume}") from None
+    except SDK_ERRORS as error:
+        raise InfrastructureFault(redact(f"Tinker failed: {error}. {resume}")) from error
+    finally:
+        await _book_storage(engine, config)
+
+
+async def _book_storage(engine: Engine, config: TinkerConfig) -> None:
+    if not config.storage_price:
+        return
+    storage = RunStorage(engine.home, engine.run.id, engine.run.folder, config)
+    try:
+        async with asyncio.timeout(_BOOKING_SECONDS):
+            storage.book(await storage.list())
+    except (InfrastructureFault, TimeoutError):
+        log.warning("the cost of storage is not in the ledger yet", cause="run `trainwright tinker-checkpoints`")
 
 
 class TrainingLoop(ml_log.Logger):
@@ -93,7 +120,8 @@ class TrainingLoop(ml_log.Logger):
 
     async def _train(self) -> None:
         if self._start_step < self._run.total_steps:
-            tasks = [asyncio.create_task(self._scheduler.run()), asyncio.create_task(self._run_cookbook_loop())]
+            parts = (self._scheduler.run(), self._run_cookbook_loop(), self._watch_for_stalls())
+            tasks = [asyncio.create_task(part) for part in parts]
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
@@ -106,6 +134,17 @@ class TrainingLoop(ml_log.Logger):
                 await asyncio.gather(*tasks, return_exceptions=True)
         self._steps_to_score.put_nowait(None)
 
+    async def _watch_for_stalls(self) -> None:
+        """Raise TimeoutError if an update takes too long. Counting checks leaves out the time of a closed laptop."""
+        scheduler, step, checks = self._scheduler, self._start_step, 0
+        while checks < _CHECKS_A_TIMEOUT:
+            await asyncio.sleep(self._config.timeout_seconds / _CHECKS_A_TIMEOUT)
+            is_waiting = scheduler.is_updating or scheduler.steps_done == self._run.total_steps
+            checks = checks + 1 if is_waiting and scheduler.steps_done == step else 0
+            step = scheduler.steps_done
+        log.warning("an update on Tinker has stalled", cause=f"training goes back to the checkpoint of step {step}")
+        raise TimeoutError
+
     async def _run_cookbook_loop(self) -> None:
         config = self._config
         run = self._run
@@ -115,7 +154,8 @@ class TrainingLoop(ml_log.Logger):
         log_folder.mkdir(exist_ok=True)
         checkpoints = _CheckpointManager(run, training_client, self._service.client, str(log_folder))
         if not run.checkpoint(self._start_step).path.exists():
-            await checkpoints.save_periodic_async(0, {"batch": 0})
+            async with asyncio.timeout(config.timeout_seconds):
+                await checkpoints.save_periodic_async(0, {"batch": 0})
         # The cookbook's asynchronous loop is used even for a synchronous run, where the limit is 0. Its synchronous
         # loop would leave asyncio tasks running after it ends.
         async_config = cookbook.AsyncConfig(

@@ -17,6 +17,7 @@ from tinker_cookbook.rl.rollout_strategy import RolloutResult, RolloutStrategy
 from tinker_cookbook.rl.types import EnvGroupBuilder
 
 from trainwright import Engine, Group, OverBudget, Policy, Run, TrainwrightError
+from trainwright_tinker.calls import TimeLimitedCompleter
 from trainwright_tinker.config import Prices, TinkerConfig
 from trainwright_tinker.groups import GROUPS_FOLDER, EpisodeGroup, EpisodeSlot
 
@@ -56,11 +57,16 @@ class BatchScheduler(RolloutStrategy):
         self._failed_groups = 0
         self._changed = asyncio.Event()
 
+    @property
+    def is_updating(self) -> bool:
+        """Whether a batch has been released, and its step has not been recorded yet."""
+        return bool(self._batch)
+
     async def execute(self, env_group_builder: EnvGroupBuilder, policy: TokenCompleter) -> RolloutResult:
         """Run groups in one slot until one of them is chosen for a batch. The cookbook calls this for each slot."""
         assert isinstance(env_group_builder, EpisodeSlot)
         slot = env_group_builder
-        completer = policy
+        completer: TokenCompleter = TimeLimitedCompleter(policy, self._config.timeout_seconds)
         version = self.steps_done
         while True:
             if self.stop_error:

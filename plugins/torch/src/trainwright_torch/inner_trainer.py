@@ -1,14 +1,20 @@
 """The inner trainer `torch`. The training loop itself is in `inner_loop`, which imports torch."""
 
 import contextlib
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from trainwright import InnerTrainer, Limits, Model, Option, Training
+from trainwright import InnerTrainer, JobSize, Limits, Model, Option, Recipe, Training
+from trainwright_models import model_size
 from trainwright_torch.config import Runtime
 from trainwright_torch.options import job_options
 from trainwright_torch.preflight import check_installation
 from trainwright_torch.stages import TorchGrpoStage, TorchSftStage
+
+_BYTES_A_TRAINED_VALUE = 32
+"""This covers the value, its gradient, Adam's two moments, and the fused copies of the value and the gradient."""
+_GB_FOR_CUDA = 1.5
 
 
 class TorchTrainer(InnerTrainer):
@@ -23,6 +29,16 @@ class TorchTrainer(InnerTrainer):
 
     def job_options(self, limits: Limits) -> Mapping[str, Option]:
         return job_options(limits)
+
+    def job_size(self, recipe: Recipe, *, largest: bool = False) -> JobSize:
+        """Passes are sized from the memory that is free, so beyond the weights only one rollout has to fit."""
+        size = model_size(recipe.model)
+        rank = recipe.limits.max_lora_rank if largest else recipe.options["trainer.model.lora.rank"]
+        adapter = rank * size.lora_parameters_per_rank
+        # A job's rollouts may be far shorter than the context, so only the largest job is taken to fill it.
+        values = size.parameters + (recipe.limits.context_tokens * size.activations_per_token if largest else 0)
+        gigabytes = (values * (4 if self.config.dtype == "float32" else 2) + adapter * _BYTES_A_TRAINED_VALUE) / 1e9
+        return JobSize(math.ceil(gigabytes + _GB_FOR_CUDA), 4 * adapter / 1e9)
 
     def set_up(self) -> str:
         return check_installation(self.config)

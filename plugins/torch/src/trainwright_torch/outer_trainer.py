@@ -1,11 +1,13 @@
 """The outer trainer `local`. The training loop itself is in `outer_loop`, which imports torch."""
 
+import asyncio
 import contextlib
 import shutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
-from trainwright import Checkpoint, Engine, OuterTrainer, Policy, Profile
+from trainwright import Check, Checkpoint, Engine, Model, OuterTrainer, Policy, Profile, Range, locate_model
+from trainwright_models import load_config
 from trainwright_torch.config import OuterConfig
 
 
@@ -24,6 +26,17 @@ class LocalOuterTrainer(OuterTrainer):
 
     def episodes_per_step(self) -> int:
         return int(self.config.groups * self.config.group_size)
+
+    def episodes_per_group(self) -> int:
+        return int(self.config.group_size)
+
+    def predict_episode_usd(self, prompt_tokens: int, jobs: int) -> Range:
+        return Range.exactly(0)
+
+    async def diagnose(self, *, quick: bool) -> Sequence[Check]:
+        model = Model(name=locate_model(self.config.model, Path()), dialect="compact")
+        config = await asyncio.to_thread(load_config, model)
+        return [Check("outer model", True, f"{self.config.model} is a {config.model_type} model")]
 
     async def train(self, engine: Engine) -> None:
         """Run the remaining steps of `engine.run`, saving a checkpoint after each step.

@@ -14,7 +14,9 @@ from trainwright_fleet.backend import (
     Throttled,
 )
 from trainwright_fleet.config import FleetConfig, Rung
+from trainwright_fleet.hub_token import check_remote_access, hub_token
 from trainwright_fleet.kit import Kit, pack_kit
+from trainwright_fleet.kit_machine import KitMachine
 from trainwright_fleet.ladders import CheapestPerJob, Ordered
 from trainwright_fleet.provider import Fleet
 from trainwright_fleet.ssh import SshAccess
@@ -26,6 +28,7 @@ __all__ = [
     "Fleet",
     "FleetConfig",
     "Kit",
+    "KitMachine",
     "Machine",
     "NoStock",
     "Offer",
@@ -35,6 +38,8 @@ __all__ = [
     "Rung",
     "SshAccess",
     "Throttled",
+    "check_remote_access",
+    "hub_token",
     "pack_kit",
     "pack_weights",
     "unpack_outputs",

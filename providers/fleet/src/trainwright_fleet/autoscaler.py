@@ -84,7 +84,7 @@ class Autoscaler:
         seconds_per_job = state.home.timings.mean_seconds(state.provider, order.task)
         candidates = []
         rejections = []
-        for rung in state.config.ladder:
+        for rung in state.config.ladder_for(order.gpus):
             offer = offers.get((rung.gpu, rung.cloud))
             if offer is None:
                 rejections.append(f"{rung.gpu} is not offered in the {rung.cloud} cloud")

@@ -130,6 +130,10 @@ class PodBackend(ABC):
     async def offers(self, rungs: Sequence[Rung]) -> Sequence[Offer]:
         """Return current prices. They must cover every GPU in `rungs` that the cloud has."""
 
+    async def has_stock(self, rung: Rung) -> bool | None:
+        """Return whether such a pod could be rented now, or None if the cloud does not say. This method is optional."""
+        return None
+
     @abstractmethod
     async def create(self, name: str, rung: Rung) -> Pod:
         """Ask the cloud for a pod exactly once. After an unclear answer, the fleet looks for the name in `list`."""

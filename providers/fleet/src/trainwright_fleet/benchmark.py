@@ -4,7 +4,7 @@ import asyncio
 import statistics
 from dataclasses import dataclass
 
-from trainwright import ConfigError, Engine, InfrastructureFault, Task, derive_seed, digest
+from trainwright import ConfigError, Engine, Episode, InfrastructureFault, OverBudget, Task, derive_seed, digest
 from trainwright_fleet.config import FleetConfig, Rung
 
 _FINISHED_BENCHMARKS = "finished benchmarks"
@@ -27,7 +27,7 @@ class Measurement:
 async def measure_ladder(engine: Engine) -> list[Measurement]:
     """Rent pods of one rung after another, and run the reference job on them.
 
-    The home keeps the timings, and uses them for `cheapest_per_job` and for estimates.
+    The home keeps the timings, and uses them for `cheapest_per_job` and for estimates. Raises OverBudget at a cap.
     """
     selection = engine.settings.provider
     config = engine.settings.config_for(engine.registry.get("provider", selection.type), "provider")
@@ -39,10 +39,11 @@ async def measure_ladder(engine: Engine) -> list[Measurement]:
     tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
     measurements: list[Measurement] = []
     number = int(engine.home.fact(_FINISHED_BENCHMARKS) or 0)
-    for rung in config.ladder:
+    for rung in config.ladder_for(engine.trainer.gpus):
         only_this_rung = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _MAX_WAIT_MINUTES)}
         async with engine.variant(provider=selection.model_copy(update=only_this_rung)) as variant:
-            measurements += await asyncio.gather(*(_measure(variant, model_task, rung, number) for model_task in tasks))
+            episodes = await asyncio.gather(*(_run_job(variant, model_task, rung, number) for model_task in tasks))
+        measurements += [_measurement(engine, episode, rung) for episode in episodes]
     engine.home.note(_FINISHED_BENCHMARKS, str(number + 1))
     return measurements
 
@@ -56,12 +57,17 @@ def best_ladder(measurements: list[Measurement]) -> list[Rung]:
     return sorted(means, key=lambda rung: means[rung])
 
 
-async def _measure(engine: Engine, task: Task, rung: Rung, number: int) -> Measurement:
+async def _run_job(engine: Engine, task: Task, rung: Rung, number: int) -> Episode:
     # With a fixed seed, the job's result on another rung, or in an earlier benchmark, would be reused.
     key = digest("benchmark", number, engine.settings.provider.type, rung.model_dump(), task.model_dump())
     seed = derive_seed(key) % 2**48
-    episode = await engine.run_episode(task, engine.policy(task, seed, agent="reference"), seed, key=key)
-    model = task.models[0].name
+    return await engine.run_episode(task, engine.policy(task, seed, agent="reference"), seed, key=key)
+
+
+def _measurement(engine: Engine, episode: Episode, rung: Rung) -> Measurement:
+    model = episode.task.models[0].name
+    if episode.status == "over_budget":
+        raise OverBudget(f"{episode.error}. The finished measurements are kept: raise the cap, and run this again")
     if episode.status != "completed":
         return Measurement(rung, model, error=episode.error or episode.status)
     seconds, usd = engine.home.ledger.last_entry(episode.id, "pod_job")

@@ -62,6 +62,12 @@ class FleetConfig(Table):
             raise ValueError("idle_minutes must be below hold_minutes, after which a pod deletes itself.")
         return self
 
+    def ladder_for(self, gpus: int) -> tuple[Rung, ...]:
+        """Return the ladder for jobs that use this many GPUs. The default ladder rents no more than that."""
+        if "ladder" in self.model_fields_set:
+            return self.ladder
+        return tuple(rung.model_copy(update={"count": gpus}) for rung in self.ladder)
+
     def idle_seconds(self, boot_seconds: float) -> float:
         """Return how long to keep a pod without work, given how long it took to boot.
 

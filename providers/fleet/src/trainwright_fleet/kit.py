@@ -22,6 +22,7 @@ from packaging.utils import canonicalize_name
 from trainwright import Bundle, Registry, digest
 
 UV = "uv==0.13.15"
+_KIT_PROGRAM = ("__init__.py", "__main__.py", "node_daemon.py", "shared_host.py")
 _ENTRY_POINT_GROUP = "trainwright"
 _ALWAYS_SHIPPED = frozenset({"trainwright-core", "trainwright-fleet"})
 """The core has the runner, and the fleet has the preflight."""
@@ -29,7 +30,7 @@ _ALWAYS_SHIPPED = frozenset({"trainwright-core", "trainwright-fleet"})
 
 @dataclass(frozen=True)
 class Kit:
-    """A zip application. `python3 KIT ROOT COMMAND` runs `remote/node_daemon.py`, which documents the commands."""
+    """A zip application. `python3 KIT ROOT COMMAND` runs the commands that `remote/` documents."""
 
     name: str
     """A file name that changes whenever the content does."""
@@ -67,7 +68,8 @@ def _build_kit(family: str, environment: str, call_format: str, preflight_json: 
     plan = {"python": python, "version": "{}.{}".format(*sys.version_info), "uv": UV, "pins": sorted(pins)}
     plan["environment"] = digest(plan)[:16]
     files = {
-        "__main__.py": (resources.files(__package__) / "remote/node_daemon.py").read_bytes(),
+        "__main__.py": b"import sys\nfrom remote.__main__ import main\nmain(*sys.argv)\n",
+        **{f"remote/{name}": (resources.files(__package__) / "remote" / name).read_bytes() for name in _KIT_PROGRAM},
         "plan.json": json.dumps({**plan, "check": preflight}).encode(),
     }
     for distribution in shipped:

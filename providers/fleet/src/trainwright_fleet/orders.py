@@ -22,13 +22,12 @@ from trainwright import (
     Stored,
     Trained,
     TrainwrightError,
+    gpu_is_large_enough,
     write_atomically,
 )
 from trainwright_fleet.config import FleetConfig
 
 MAX_PODS_PER_JOB = 3
-_MEMORY_TOLERANCE = 0.92
-"""The share of a job's GPU memory that is enough. Some GPUs are listed with a little less than their nominal size."""
 _KEEP_CANCELLED_SECONDS = 7 * 24 * 3600
 """How long the finished training of a cancelled job is kept, in case the job is requested again."""
 
@@ -66,7 +65,7 @@ class Order(Stored):
 
     def fits(self, count: int, memory_gb: float) -> bool:
         """Return whether the job can run on `count` GPUs with this much memory each."""
-        return count >= self.gpus and memory_gb >= self.memory_gb * _MEMORY_TOLERANCE
+        return count >= self.gpus and gpu_is_large_enough(memory_gb, self.memory_gb)
 
     def max_seconds(self, config: FleetConfig) -> float:
         """Return the longest time that the job may occupy a pod."""
@@ -109,7 +108,7 @@ class Orders:
             key=key,
             task=bundle.task.name,
             gpus=bundle.gpus,
-            memory_gb=limits.gpu_memory_gb,
+            memory_gb=bundle.least_gpu_memory_gb,
             train_seconds=0 if bundle.adapter_of else limits.train_seconds,
             since=now,
             only_scores=bundle.adapter_of is not None and bundle.split != "dev",

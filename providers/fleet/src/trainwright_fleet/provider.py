@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ import filelock
 
 from trainwright import (
     Bundle,
+    Check,
     Handle,
     Home,
     InfrastructureFault,
@@ -25,8 +26,9 @@ from trainwright import (
     get_logger,
 )
 from trainwright_fleet.autoscaler import Autoscaler
-from trainwright_fleet.backend import PodBackend
+from trainwright_fleet.backend import NoStock, PodBackend, Refused
 from trainwright_fleet.config import FleetConfig
+from trainwright_fleet.hub_token import check_remote_access
 from trainwright_fleet.orders import Order, Orders
 from trainwright_fleet.pool import Pool
 from trainwright_fleet.reconcile import reconcile
@@ -36,6 +38,7 @@ from trainwright_fleet.tables import add_tables
 
 _STANDBY_SECONDS = 0.5
 """How often a process tries to take over the pool from another process."""
+_STOCK = {True: ", in stock", False: ", out of stock", None: ""}
 
 log = get_logger("fleet")
 
@@ -113,13 +116,53 @@ class Fleet(Provider):
         await self._pool_state.backend.close()
 
     async def quote(self, task: Task, gpus: int) -> Quote:
-        order = Order(key="", task=task.name, gpus=gpus, memory_gb=task.limits.gpu_memory_gb, train_seconds=0, since=0)
         try:
-            rung, offer = (await self._autoscaler.suitable_rungs(order))[0]
+            rungs = await self._autoscaler.suitable_rungs(_order_like(task, gpus, task.limits.gpu_memory_gb))
         finally:
             await self._pool_state.backend.close()
-        usd_per_hour = rung.count * offer.usd_per_gpu_hour
-        return Quote(jobs_at_once=self.config.max_pods, gpu=rung.label, usd_per_hour=usd_per_hour)
+        prices = [rung.count * offer.usd_per_gpu_hour for rung, offer in rungs]
+        return Quote(
+            jobs_at_once=self.config.max_pods,
+            gpu=rungs[0][0].label,
+            usd_per_hour=prices[0],
+            price_range=(min(prices), max(prices)),
+        )
+
+    async def diagnose(self, bundles: Sequence[Bundle], *, quick: bool) -> Sequence[Check]:
+        checks = []
+        try:
+            for bundle in bundles:
+                checks.append(await self._check_ladder(bundle, with_stock=not quick))
+        except InfrastructureFault as error:
+            if not quick or isinstance(error, Refused):  # A run outlasts a short failure of the cloud.
+                raise
+        finally:
+            await self._pool_state.backend.close()
+        if not self.simulated:
+            sends_token = getattr(self.config, "send_hf_token", False)
+            checks += await asyncio.to_thread(check_remote_access, bundles, sends_token=sends_token)
+        return checks
+
+    async def _check_ladder(self, bundle: Bundle, *, with_stock: bool) -> Check:
+        name = f"GPUs for {bundle.task.name}, {bundle.model.name}"
+        order = _order_like(bundle.task, bundle.gpus, bundle.least_gpu_memory_gb)
+        try:
+            rungs = await self._autoscaler.suitable_rungs(order)
+        except NoStock as error:
+            return Check(name, False, f"{error}. Add a suitable rung, or raise its max_usd_per_hour")
+        stock = [await self._pool_state.backend.has_stock(rung) if with_stock else None for rung, _ in rungs]
+        descriptions = [
+            f"{rung.label} at ${rung.count * offer.usd_per_gpu_hour:.2f} an hour{_STOCK[has_stock]}"
+            for (rung, offer), has_stock in zip(rungs, stock, strict=True)
+        ]
+        detail = f"a job needs {order.memory_gb:.0f} GB, and can have {'; '.join(descriptions)}"
+        if unsuitable := {rung.gpu for rung in self.config.ladder} - {rung.gpu for rung, _ in rungs}:
+            detail += f". Too small, too dear or not offered: {', '.join(sorted(unsuitable))}"
+        if any(rung.count > bundle.gpus for rung, _ in rungs):
+            detail += f". A job uses only {bundle.gpus} of a pod's GPUs, so a lower `count` would save money"
+        if all(has_stock is False for has_stock in stock):
+            return Check(name, False, f"{detail}. Jobs would wait for stock: add other rungs, or try again later")
+        return Check(name, True, detail)
 
     async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
         """Return this home's pods, checked against the cloud. With `down`, delete them and return any that remain."""
@@ -192,3 +235,8 @@ class Fleet(Provider):
             else:
                 is_leader = True
             yield is_leader
+
+
+def _order_like(task: Task, gpus: int, memory_gb: float) -> Order:
+    """Return an order that is never recorded, with which to ask what a job would be given."""
+    return Order(key="", task=task.name, gpus=gpus, memory_gb=memory_gb, train_seconds=0, since=0)

@@ -27,6 +27,8 @@ _MIN_JOB_SECONDS = 10
 _PROGRESS_WRITE_SECONDS = 0.5
 """The shortest real time between two writes of a job's progress to the database."""
 _MAX_SAVE_TRIES = 3
+_MOST_STEPS_OF_A_SMOKE_JOB = 2
+"""So short a job would make its rung look much faster than the others."""
 _LAST_CHECKPOINT_SECONDS = 60
 """How long the deletion of a pod waits for the checkpoint of its job."""
 
@@ -307,8 +309,9 @@ class PodSupervisor:
         if order.checkpoint_folder:  # A job that resumed has spent part of its training time on another pod.
             seconds = max(seconds, trained.seconds)
         with contextlib.suppress(FileNotFoundError):
-            model = state.orders.bundle(order.key).model.name
-            state.home.timings.add(state.provider, rental.rung.label, order.task, model, seconds)
+            bundle = state.orders.bundle(order.key)
+            if bundle.task.limits.max_steps > _MOST_STEPS_OF_A_SMOKE_JOB:
+                state.home.timings.add(state.provider, rental.rung.label, order.task, bundle.model.name, seconds)
 
     def _deadline_fault(self, rental: Rental, order: Order) -> Fault:
         """Return the fault of a job that was stopped at `rental.due`."""

@@ -3,8 +3,7 @@
 import os
 from dataclasses import dataclass
 
-# A card that is sold as 24 GB reports 22.5 to 24 GiB.
-_MIN_REPORTED_MEMORY_SHARE = 0.92
+from trainwright import gpu_is_large_enough
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Slot:
     """The GPU's total memory, or None if it is unknown. A slot with unknown memory accepts every job."""
 
     def fits(self, needed_gb: float) -> bool:
-        return self.memory_gib is None or self.memory_gib >= needed_gb * _MIN_REPORTED_MEMORY_SHARE
+        return self.memory_gib is None or gpu_is_large_enough(self.memory_gib, needed_gb)
 
 
 def gpu_slots() -> list[Slot]:

@@ -15,6 +15,7 @@ from pydantic import Field
 
 from trainwright import (
     Bundle,
+    Check,
     Fault,
     Handle,
     InfrastructureFault,
@@ -70,17 +71,7 @@ class LocalProvider(Provider):
 
         Raises InfrastructureFault if this machine has too few GPUs with enough memory.
         """
-        needed_gb = bundle.task.limits.gpu_memory_gb
-        count = bundle.gpus if self._slots[0].gpu else 1
-        suitable = [slot for slot in self._slots if slot.fits(needed_gb)]
-        if len(suitable) < count:
-            wanted = "a GPU" if count == 1 else f"{count} GPUs"
-            if needed_gb:
-                wanted += f" with {needed_gb:g} GB"
-            raise InfrastructureFault(
-                f"{bundle.task.name} needs {wanted}, and this machine has {len(suitable)}: "
-                "check CUDA_VISIBLE_DEVICES, or choose another provider"
-            )
+        suitable, count = self._slots_for(bundle)
         job = self._job_folder(key)
         self.folder.mkdir(parents=True, exist_ok=True)
         while not self._is_running(job) and not job.result.exists():
@@ -126,6 +117,26 @@ class LocalProvider(Provider):
 
     async def close(self) -> None:
         self._close_runners(self._slots)
+
+    async def diagnose(self, bundles: Sequence[Bundle], *, quick: bool) -> Sequence[Check]:
+        fewest = min(len(suitable) // count for suitable, count in map(self._slots_for, bundles))
+        devices = "its GPUs" if self._slots[0].gpu else "the CPU"
+        return [Check("devices", True, f"this machine runs {fewest} of the largest jobs at once, on {devices}")]
+
+    def _slots_for(self, bundle: Bundle) -> tuple[list[Slot], int]:
+        """Return the slots that suit a job, and how many it takes. Raises InfrastructureFault if they are too few."""
+        needed_gb = bundle.least_gpu_memory_gb
+        count = bundle.gpus if self._slots[0].gpu else 1
+        suitable = [slot for slot in self._slots if slot.fits(needed_gb)]
+        if len(suitable) < count:
+            wanted = "a GPU" if count == 1 else f"{count} GPUs"
+            if needed_gb:
+                wanted += f" with {needed_gb:g} GB"
+            raise InfrastructureFault(
+                f"{bundle.task.name} needs {wanted}, and this machine has {len(suitable)}: "
+                "check CUDA_VISIBLE_DEVICES, or choose another provider"
+            )
+        return suitable, count
 
     def _try_start(self, bundle: Bundle, key: str, slots: Sequence[Slot], count: int) -> bool:
         """Start the job if `count` of these slots are free, and return whether it started.

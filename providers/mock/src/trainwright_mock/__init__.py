@@ -4,6 +4,7 @@ from trainwright import Register, hookimpl
 from trainwright_fleet import Fleet, PodBackend
 from trainwright_mock.cloud import MockCloud
 from trainwright_mock.config import MockConfig
+from trainwright_mock.simulation import simulate
 
 
 class MockProvider(Fleet):
@@ -18,3 +19,8 @@ class MockProvider(Fleet):
 @hookimpl
 def register_providers(register: Register) -> None:
     register(MockProvider)
+
+
+@hookimpl
+def register_commands(register: Register) -> None:
+    register(simulate)

@@ -53,11 +53,14 @@ class MockCloud(PodBackend):
             for cloud in ("secure", "community")
         ]
 
+    async def has_stock(self, rung: Rung) -> bool:
+        rng = random.Random(derive_seed(self.config.seed, rung.gpu, int(self.clock.now() / _STOCK_SECONDS)))
+        return rng.random() < self.config.gpus[rung.gpu].in_stock
+
     async def create(self, name: str, rung: Rung) -> Pod:
         self._begin_api_call()
         now = self.clock.now()
-        stock_rng = random.Random(derive_seed(self.config.seed, rung.gpu, int(now / _STOCK_SECONDS)))
-        if stock_rng.random() >= self.config.gpus[rung.gpu].in_stock:
+        if not await self.has_stock(rung):
             raise NoStock("there are no longer any instances available")
         times_out = self._rng.random() < self.config.faults.unclear_create
         if times_out and self._rng.random() < _UNCLEAR_CREATES_WITHOUT_A_POD:

@@ -35,9 +35,7 @@ class Cluster:
 
     def launch(self, key: str, bundle: Bundle, kit: Kit) -> None:
         """Start a job, unless the cluster already has a job with this key."""
-        config = self._config
-        gpus = bundle.gpus if config.gpus is None else config.gpus
-        resources = {"CPU": config.cpus, "GPU": gpus, **config.resources}
+        config, resources = self._config, self._resources_for(bundle)
         with self._connected() as ray:
             from trainwright_ray import on_cluster
 
@@ -64,6 +62,11 @@ class Cluster:
             resumes = self._upload_checkpoint(ray, actor, key, bundle)
             arguments = (config.node_folder, key, kit.name, kit.content, weight_files, resumes)
             _wait(ray, actor.launch.remote(resources, *arguments))
+
+    def check_room_for(self, bundle: Bundle) -> None:
+        """Raise InfrastructureFault unless the cluster can be reached and has a node for such a job."""
+        with self._connected() as ray:
+            self._check_a_node_fits(ray, self._resources_for(bundle))
 
     def progress(self, key: str) -> Progress | None:
         """Return a job's progress, or None once it has ended."""
@@ -117,6 +120,10 @@ class Cluster:
             actors = ray.util.list_named_actors(all_namespaces=True)
         return [actor["name"] for actor in actors if actor["namespace"] == self._namespace]
 
+    def _resources_for(self, bundle: Bundle) -> dict[str, float]:
+        config = self._config
+        return {"CPU": config.cpus, "GPU": bundle.gpus if config.gpus is None else config.gpus, **config.resources}
+
     def _actor(self, ray: Any, key: str) -> Any:
         return ray.get_actor(key, namespace=self._namespace)
 
@@ -161,16 +168,34 @@ class Cluster:
     def _connected(self) -> Iterator[Any]:
         """Yield the `ray` module, connected to the cluster, and turn Ray's errors into InfrastructureFault."""
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        # Under `uv run`, Ray would upload the working folder, with the keys in its .env. It reads this on import.
+        os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
         import ray
 
+        with _CONNECT_LOCK:
+            if not ray.is_initialized():
+                self._connect(ray)
         try:
-            with _CONNECT_LOCK:
-                if not ray.is_initialized():
-                    ray.init(address=self._config.address, logging_level=logging.ERROR, log_to_driver=False)
             yield ray
         except (ray.exceptions.RayError, ConnectionError, ValueError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise InfrastructureFault(f"Ray at {self._config.address} failed: {cause}") from error
+            raise InfrastructureFault(f"Ray at {self._config.address} failed: {_one_line(error)}") from error
+
+    def _connect(self, ray: Any) -> None:
+        address = self._config.address
+        ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # A program may have imported Ray before.
+        try:
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            advice = "Check that the cluster is up"
+            if "version mismatch" in str(error).lower():
+                advice = "Install the cluster's versions of Ray and Python on this machine"
+            elif not address.startswith("ray://"):
+                advice += '. This address works only on one of its nodes. From elsewhere, use "ray://HOST:10001"'
+            raise InfrastructureFault(f"Ray at {address} failed: {_one_line(error)} {advice}") from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:300]
 
 
 def checkpoint_in(folder: Path) -> Path:

@@ -5,10 +5,10 @@ import functools
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from trainwright import Bundle, Handle, JobFolder, Progress, Provider, Result, Table
+from trainwright import Bundle, Check, Handle, JobFolder, Progress, Provider, Result, Table
 from trainwright_fleet import pack_kit, unpack_outputs
 from trainwright_ray.checkpoints import CheckpointCopier
 from trainwright_ray.cluster import Cluster
@@ -74,6 +74,10 @@ class RayProvider(Provider):
     async def close(self) -> None:
         for key in list(self._copiers):
             self._stop_copying(key)
+
+    async def diagnose(self, bundles: Sequence[Bundle], *, quick: bool) -> Sequence[Check]:
+        await asyncio.to_thread(self._cluster.check_room_for, bundles[0])
+        return [Check("cluster", True, f"Ray at {self.config.address} has a node for a job")]
 
     async def _copy_last_checkpoint(self, key: str) -> None:
         """Copy the checkpoint of a job that failed. Its actor has the checkpoint even if its node is lost."""

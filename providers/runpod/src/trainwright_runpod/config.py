@@ -20,10 +20,12 @@ class RunpodConfig(FleetConfig):
     base_url: str = Field(default_factory=lambda: os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io"))
     image: str = Field(default="runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", pattern=r"^[\w./:@-]+$")
     disk_gb: int = Field(default=100, ge=10)
-    min_cuda: str = Field(default="13.0", pattern=r"^\d+\.\d+$")
+    min_cuda: str = Field(default="12.8", pattern=r"^\d+\.\d+$")
     python: str | None = None
     """An interpreter in the image that already has the libraries. If it is set, nothing is installed."""
     ssh_user: str = "root"
+    send_hf_token: bool = False
+    """Whether jobs get the user's Hugging Face token, which gated and private models need."""
 
     @field_validator("base_url")
     @classmethod
@@ -36,7 +38,7 @@ class RunpodConfig(FleetConfig):
 
 
 def account_key() -> str:
-    """Return the API key from the environment, or else from the file that `runpod config` writes.
+    """Return the API key from the environment, or else from the file that `runpod` or `runpodctl` writes.
 
     Raises ConfigError if there is no usable key.
     """
@@ -44,9 +46,12 @@ def account_key() -> str:
     key = os.environ.get(KEY_VARIABLE, "").strip()
     if not key and path.is_file():
         try:
-            key = str(tomllib.loads(path.read_text("utf-8-sig"))["default"]["api_key"]).strip()
+            stored = tomllib.loads(path.read_text("utf-8-sig"))
+            key = str(stored.get("apikey") or stored.get("apiKey") or stored["default"]["api_key"]).strip()
         except (ValueError, LookupError, TypeError):
-            raise ConfigError(f"{path} has no readable api_key under [default]: run `runpod config`") from None
+            raise ConfigError(
+                f"{path} has neither an apiKey, nor an api_key under [default]: run `runpod config`"
+            ) from None
     if not key:
         raise ConfigError(f"set {KEY_VARIABLE} in the environment or in .env, or run `runpod config`")
     if not (key.isascii() and key.isprintable()):

@@ -29,6 +29,12 @@ class RestBackend(RunpodBackend):
             if gpu[cloud] and gpu["price"][cloud]
         ]
 
+    async def has_stock(self, rung: Rung) -> bool | None:
+        query = {"include": "AVAILABILITY", "product": "POD", "count": rung.count, "cloud": rung.cloud.upper()}
+        catalog = await self._call("GET", "/v2/catalog/gpus", params=query | {"minCudaVersion": self.config.min_cuda})
+        level = next((gpu.get("availability") for gpu in catalog["gpus"] if gpu["id"] == rung.gpu), "NONE")
+        return None if level is None else level != "NONE"
+
     async def deploy(self, name: str, rung: Rung, environment: dict[str, str]) -> Pod:
         body = {
             "name": name,

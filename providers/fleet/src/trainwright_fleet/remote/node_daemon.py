@@ -1,9 +1,10 @@
-"""Installs a kit and runs its jobs. This is the kit's `__main__`: `python3 KIT ROOT COMMAND [ARGUMENT ...]`.
+"""The commands of a kit that install it and run its jobs.
 
 prepare                    Start `install` in the background. Prints true once the kit is installed.
 install                    Install and check the kit, unless that has been done.
 has_weights KEY            Print whether the job's weights have arrived.
 receive_weights KEY COUNT  Unpack the weights that a job will evaluate, from a tar of COUNT files on standard input.
+receive_token KEY          Store the Hugging Face token that the job may use, which is on standard input.
 has_started KEY            Print whether the job has been started.
 receive_checkpoint KEY N   Store the checkpoint that a job will resume from, which is N bytes on standard input.
 checkpoint_version KEY     Print the size and the time of the job's checkpoint, or null if it has none.
@@ -13,8 +14,6 @@ run KEY SECONDS            Run ROOT/jobs/KEY/bundle.json for at most SECONDS, or
 poll KEY                   Print the job's progress, or null once it has ended.
 pack KEY                   Write a tar of the job's outputs to standard output.
 stop                       End every job.
-
-Exit status 3 means that this machine is unusable. Standard error then gives the reason.
 """
 
 from __future__ import annotations
@@ -22,9 +21,11 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import fcntl
+import importlib.util
 import json
 import math
 import os
+import re
 import select
 import shutil
 import signal
@@ -40,6 +41,8 @@ from typing import IO, Any
 UNUSABLE_HOST_STATUS = 3
 _RUNNER = "import os, pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1])); os._exit(0)"
 _CHECKPOINT = "checkpoints/checkpoint.tar"
+_TOKEN = "hf_token"
+_FIRST_DRIVER_FOR_CUDA_13 = 580
 _TICK_SECONDS = 0.1
 _STOP_SECONDS = 30
 _CHUNK_BYTES = 2**20
@@ -108,7 +111,8 @@ class NodeDaemon:
             return True
         if self.failure_file.exists():
             raise UnusableHost(self.failure_file.read_text())
-        self._run_in_background(try_lock(self.kit_folder / "lock"), "install")
+        if lock := try_lock(self.kit_folder / "lock"):
+            self._run_in_background([lock], "install")
         return False
 
     def install(self) -> None:
@@ -139,6 +143,12 @@ class NodeDaemon:
                 draft.rename(weights)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def receive_token(self, key: str) -> None:
+        path = self.jobs / key / _TOKEN
+        path.parent.mkdir(exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_bytes(sys.stdin.buffer.read())
 
     def has_started(self, key: str) -> bool:
         return (self.jobs / key / "bundle.json").exists()
@@ -187,11 +197,14 @@ class NodeDaemon:
         (job / "stop").unlink(missing_ok=True)
         lock = try_lock(job / "lock")
         (job / "bundle.json").write_bytes(bundle)
-        self._run_in_background(lock, "run", key, seconds)
+        self._run_in_background([lock] if lock else [], "run", key, seconds)
 
-    def run(self, key: str, seconds: str) -> None:
+    def run(self, key: str, seconds: str) -> int | None:
+        """Return the runner's exit status, or None if it had to be killed."""
         job = self.jobs / key
         limit = float(seconds)
+        if (job / _TOKEN).exists():
+            self.variables["HF_TOKEN"] = (job / _TOKEN).read_text()
         (job / "outputs").mkdir(exist_ok=True)
         with (job / "outputs" / "job.log").open("ab") as log:
             runner = subprocess.Popen(
@@ -212,6 +225,7 @@ class NodeDaemon:
                 closed_inputs, _, _ = select.select(watched_inputs, [], [], _TICK_SECONDS)
                 if closed_inputs:
                     break
+            return runner.poll()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(runner.pid, signal.SIGKILL)
@@ -238,13 +252,16 @@ class NodeDaemon:
                 tar.add(outputs, outputs.name)
 
     def stop(self) -> None:
-        deadline = time.monotonic() + _STOP_SECONDS
         for job in self.jobs.iterdir():
-            (job / "stop").touch()
-            while is_locked(job / "lock"):
-                if time.monotonic() > deadline:
-                    raise UnusableHost(f"a job on the machine did not stop within {_STOP_SECONDS} s")
-                time.sleep(_TICK_SECONDS)
+            self._stop_job(job)
+
+    def _stop_job(self, job: Path) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
+        (job / "stop").touch()
+        while is_locked(job / "lock"):
+            if time.monotonic() > deadline:
+                raise UnusableHost(f"a job on the machine did not stop within {_STOP_SECONDS} s")
+            time.sleep(_TICK_SECONDS)
 
     def _send_heartbeat(self) -> None:
         """Tell the watchdog that the controller is alive."""
@@ -286,12 +303,19 @@ class NodeDaemon:
     def _install_libraries(self) -> None:
         tools = self.root / "tools"
         uv = str(tools / "bin" / "uv")
-        if not os.path.exists(uv):
+        if not importlib.util.find_spec("pip"):  # Debian and Ubuntu ship Python without it.
+            uv = shutil.which("uv") or os.path.expanduser("~/.local/bin/uv")
+            if not os.path.exists(uv):
+                raise UnusableHost("python3 has no pip, and there is no uv: install either, or set provider.python")
+        elif not os.path.exists(uv):
             install_uv = [sys.executable, "-m", "pip", "install", "--target", str(tools), self.plan["uv"]]
             self._run_step("installing uv", install_uv)
         create_venv = [uv, "venv", "--allow-existing", "--python", self.plan["version"], str(self.venv)]
         self._run_step("creating a virtual environment", create_venv)
-        self._run_step("installing libraries", [uv, "pip", "install", "--python", self.python, *self.plan["pins"]])
+        install = [uv, "pip", "install", "--python", self.python, *self.plan["pins"]]
+        if _has_driver_before_cuda_13():  # PyPI's torch needs CUDA 13. This makes uv take a build that fits the driver.
+            install += ["--torch-backend", "auto"]
+        self._run_step("installing libraries", install)
 
     def _run_step(self, name: str, command: list[str]) -> None:
         """Run one step of the installation. Raises UnusableHost with the end of its output if it fails."""
@@ -303,33 +327,23 @@ class NodeDaemon:
             ending = " ".join(lines[-3:])[-500:]
             raise UnusableHost(f"{name} failed: {ending}")
 
-    def _run_in_background(self, lock: IO[bytes] | None, *arguments: str) -> None:
-        """Run another command of this kit so that it outlives the connection. Without the lock, do nothing.
+    def _run_in_background(self, locks: list[IO[bytes]], *arguments: str) -> None:
+        """Run another command of this kit so that it outlives the connection. Without any lock, do nothing.
 
-        The command and all of its children inherit the lock, so the lock is free only once they have all ended.
+        The command and all of its children inherit the locks, so those are free only once they have all ended.
         """
-        if lock is None:
+        if not locks:
             return
         subprocess.Popen(
             [sys.executable, str(self.kit), str(self.root), *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[lock.fileno()],
+            pass_fds=[lock.fileno() for lock in locks],
             start_new_session=True,
         )
 
 
-def main(kit: str, root: str, command: str, *arguments: str) -> None:
-    try:
-        daemon = NodeDaemon(Path(kit).absolute(), Path(root).absolute())
-        answer = getattr(daemon, command)(*arguments)
-    except (UnusableHost, OSError) as error:
-        print(error, file=sys.stderr)
-        sys.exit(UNUSABLE_HOST_STATUS)
-    if command not in ("pack", "read_checkpoint"):
-        print(json.dumps(answer))
-
-
-if __name__ == "__main__":
-    main(*sys.argv)
+def _has_driver_before_cuda_13(version_file: Path = Path("/proc/driver/nvidia/version")) -> bool:
+    version = re.search(r" (\d+)\.\d+", version_file.read_text()) if version_file.exists() else None
+    return version is not None and int(version[1]) < _FIRST_DRIVER_FOR_CUDA_13

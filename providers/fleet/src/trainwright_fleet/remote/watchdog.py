@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 _SECRET_NAME = re.compile(r"^TRAINWRIGHT_|(^|_)(KEY|APIKEY|TOKEN|SECRET|PASSWORD)$")
+_TRIES_WITHOUT_EFFECT = 4
 
 
 def start_sshd(root: Path, plan: dict[str, Any]) -> subprocess.Popen[bytes]:
@@ -60,18 +61,32 @@ def has_running_job(root: Path) -> bool:
     return False
 
 
-def delete_pod(requests: list[dict[str, Any]]) -> None:
-    """Send each HTTP request, after replacing $NAME with the pod's own environment variable of that name."""
-    filled_in = string.Template(json.dumps(requests)).safe_substitute(os.environ)
-    for request in json.loads(filled_in):
-        body = json.dumps(request["json"]).encode() if "json" in request else None
-        headers = {"Content-Type": "application/json", "User-Agent": "trainwright", **request["headers"]}
-        try:
-            urllib.request.urlopen(
-                urllib.request.Request(request["url"], body, headers, method=request["method"]), timeout=30
-            )
-        except Exception as error:
-            print(f"deleting this pod failed: {error}", flush=True)
+def delete_pod(requests: list[dict[str, Any]], earlier_tries: int) -> None:
+    """Send the HTTP requests, after replacing $NAME with the pod's own environment variable of that name.
+
+    The requests of last resort, which only stop the pod, follow if the others fail or have repeatedly had no effect.
+    """
+    requests = json.loads(string.Template(json.dumps(requests)).safe_substitute(os.environ))
+    accepted = [send(request) for request in requests if not request.get("last_resort")]
+    if earlier_tries >= _TRIES_WITHOUT_EFFECT or (earlier_tries and not any(accepted)):
+        for request in requests:
+            if request.get("last_resort"):
+                send(request)
+
+
+def send(request: dict[str, Any]) -> bool:
+    """Send one request, and return whether it was accepted."""
+    body = json.dumps(request["json"]).encode() if "json" in request else None
+    headers = {"Content-Type": "application/json", "User-Agent": "trainwright", **request["headers"]}
+    try:
+        prepared = urllib.request.Request(request["url"], body, headers, method=request["method"])
+        with urllib.request.urlopen(prepared, timeout=30) as response:
+            errors = json.loads(response.read() or "{}").get("errors")  # GraphQL sends its errors with status 200.
+    except Exception as error:
+        errors = error
+    if errors:
+        print(f"ending this pod failed: {errors}", flush=True)
+    return not errors
 
 
 def reap_orphans() -> None:
@@ -91,6 +106,7 @@ def main() -> None:
         print(f"sshd did not start: {error}", flush=True)
     last_activity = time.monotonic()
     last_heartbeat = None
+    tries = 0
     while True:
         with contextlib.suppress(OSError):  # There is no heartbeat file until the controller's first call.
             if has_running_job(root):
@@ -102,7 +118,10 @@ def main() -> None:
                     last_activity = time.monotonic()
         reap_orphans()
         if time.monotonic() - last_activity > hold_seconds:
-            delete_pod(plan["self_delete"])
+            delete_pod(plan["self_delete"], tries)
+            tries += 1
+        else:
+            tries = 0
         time.sleep(min(hold_seconds / 10, 30))
 
 
