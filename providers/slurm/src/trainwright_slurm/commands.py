@@ -1,0 +1,64 @@
+"""Calls Slurm's own programs. Each call blocks, and raises InfrastructureFault if it fails."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trainwright import InfrastructureFault
+
+_CALL_SECONDS = 120
+_ENDED_STATES = frozenset(
+    {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+)
+
+
+@dataclass(frozen=True)
+class BatchJob:
+    """A job as `squeue` lists it."""
+
+    id: str
+    state: str
+    reason: str
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED_STATES
+
+
+def list_jobs() -> dict[str, BatchJob]:
+    """Return this user's jobs by name. Slurm forgets a job some minutes after its end."""
+    listing = _call("squeue", f"--user={os.getuid()}", "--all", "--states=all", "--noheader", "--format=%i|%T|%r|%j")
+    rows = [line.split("|", 3) for line in listing.splitlines() if line.count("|") >= 3]
+    jobs = [(name, BatchJob(id, state, reason)) for id, state, reason, name in rows]
+    return dict(sorted(jobs, key=lambda entry: not entry[1].has_ended))  # Of two namesakes, the live one counts.
+
+
+def submit(options: Sequence[str], script: str, environment: Mapping[str, str]) -> str:
+    """Call `sbatch` with a script, and return what it prints."""
+    return _call("sbatch", *options, script=script, environment=environment)
+
+
+def cancel(job: BatchJob) -> None:
+    _call("scancel", job.id)
+
+
+def _call(*command: str, script: str = "", environment: Mapping[str, str] | None = None) -> str:
+    # The user's own SQUEUE_ and SCANCEL_ variables would filter the jobs.
+    unfiltered = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        process = subprocess.run(
+            command,
+            input=script,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment or unfiltered,
+            timeout=_CALL_SECONDS,
+            start_new_session=True,  # Ctrl-C must not leave it open whether a job was submitted.
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InfrastructureFault(f"{command[0]} failed: {error}") from error
+    if process.returncode:
+        raise InfrastructureFault(f"{command[0]} failed: {' '.join(process.stderr.split())[:400]}")
+    return process.stdout or process.stderr
