@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -64,6 +66,20 @@ class TestConformance(LongJobChecks, testing.ProviderSuite):
             assert (await self.finish(provider, await provider.start(bundle, "key-1"))).fault.kind == "unexplained"
 
         self.drive(check(self.provider(), self.interruptible_bundle(crashes=True)))
+
+    def test_cancelling_during_the_submission_leaves_nothing_queued(self, cluster):
+        async def check(provider, bundle):
+            starting = asyncio.create_task(provider.start(bundle, "key-1"))
+            await eventually(lambda: (self.folder / "provider/jobs/key-1").exists())
+            assert starting.cancel()
+            await asyncio.wait([starting])
+            assert (cluster.queue(), await provider.recover()) == ([], {})
+
+        slow_sbatch = self.folder / "sbatch"
+        slow_sbatch.write_text(f'#!/bin/sh\nsleep 1\nexec {shutil.which("sbatch")} "$@"\n')
+        slow_sbatch.chmod(0o755)
+        os.environ["PATH"] = f"{self.folder}:{os.environ['PATH']}"
+        self.drive(check(self.provider(), self.bundle(trainer={"type": "toy", "seconds": 120})))
 
     def test_a_controller_that_died_just_after_submitting_does_not_submit_again(self, cluster):
         async def check(first, restarted, bundle):

@@ -91,6 +91,18 @@ class TestConformance(LongJobChecks, testing.ProviderSuite):
         finally:
             spare.close()
 
+    def test_cancelling_a_job_that_has_just_finished_loses_nothing(self, host):
+        async def check(first, restarted, bundle):
+            handle = await first.start(bundle, "key-1")
+            await first.close()
+            await eventually(lambda: list(host.folder.glob("*/jobs/*/ended")))
+            await restarted.cancel(handle)
+            assert not list(host.folder.glob("*/jobs/*"))
+            host.power_off()
+            assert (await self.finish(restarted, await restarted.start(bundle, "key-1"))).scores
+
+        self.drive(check(self.provider(), self.provider(), self.bundle()))
+
     @pytest.mark.parametrize("name, cause", [("stranger", "key is unknown or has changed"), ("unplugged", "refused")])
     def test_a_host_that_cannot_be_trusted_or_reached_gets_nothing(self, host, name, cause):
         self.config = {**host.table, "hosts": [name]}

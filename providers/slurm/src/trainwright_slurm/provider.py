@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import math
+import re
 import secrets
 import shutil
 import signal
@@ -25,6 +26,7 @@ from trainwright import (
     Provider,
     Result,
     Table,
+    get_logger,
     write_atomically,
 )
 from trainwright_slurm import batch_script, commands
@@ -47,6 +49,9 @@ _ENDINGS = {
     "OUT_OF_MEMORY": "the job used more memory than Slurm had given it: raise provider.memory_gb",
 }
 _NEVER_STARTS = ("PartitionConfig", "PartitionTimeLimit", "PartitionNodeLimit", "Invalid", "PerJob", "BadConstraints")
+_TEMPORARY_REFUSAL = re.compile("Unable to contact|timed out|temporarily|MaxSubmit")
+
+log = get_logger("slurm")
 
 
 class SlurmProvider(Provider):
@@ -72,14 +77,26 @@ class SlurmProvider(Provider):
         return self.config.max_jobs
 
     async def start(self, bundle: Bundle, key: str) -> Handle:
-        await asyncio.to_thread(self._submit_once, bundle, key)
+        """Submit the job, unless that has been done. This waits while Slurm is down or takes no more jobs."""
+        has_warned = False
+        while True:
+            try:
+                await self._submit_or_withdraw(bundle, key)
+                break
+            except InfrastructureFault as error:
+                if not _TEMPORARY_REFUSAL.search(str(error)):
+                    raise
+                if not has_warned:
+                    log.warning("a job is waiting to be submitted", cause=str(error))
+                    has_warned = True
+                await asyncio.sleep(self.config.poll_seconds)
         async with self._listing_lock:
             self._listed_at = -math.inf  # An earlier listing lacks the job.
         return {"key": key}
 
     async def poll(self, handle: Handle) -> Progress | None:
         key, job = handle["key"], self._job_folder(handle["key"])
-        if job.result.exists() or (job.path / _FINAL_STATE).exists() or not job.path.exists():
+        if _has_succeeded(job) or (job.path / _FINAL_STATE).exists() or not job.path.exists():
             return None
         await self._refresh_listing()
         if self._listing_error:  # Jobs go on while Slurm's controller is down.
@@ -98,7 +115,7 @@ class SlurmProvider(Provider):
         job = self._job_folder(handle["key"])
         result = job.collect(folder)
         (job.path / "collected").touch()
-        reason = None if job.result.exists() else _why_the_cluster_ended(job)
+        reason = None if _has_succeeded(job) else _why_the_cluster_ended(job)
         return Result(fault=Fault(kind="infrastructure", message=reason)) if reason else result
 
     async def cancel(self, handle: Handle) -> None:
@@ -120,11 +137,22 @@ class SlurmProvider(Provider):
         memory = f"Slurm does not say how large its GPUs are, and a job needs {longest.least_gpu_memory_gb:.0f} GB"
         return [Check("slurm", True, f"{answer.strip()}. {memory}")]
 
-    def _submit_once(self, bundle: Bundle, key: str) -> None:
+    async def _submit_or_withdraw(self, bundle: Bundle, key: str) -> None:
+        submitting = asyncio.ensure_future(asyncio.to_thread(self._submit_once, bundle, key))
+        try:
+            await asyncio.shield(submitting)
+        except asyncio.CancelledError:  # A thread cannot be stopped, and the worker has no handle for its job.
+            with contextlib.suppress(InfrastructureFault):
+                if await submitting:
+                    await self.cancel({"key": key})
+            raise
+
+    def _submit_once(self, bundle: Bundle, key: str) -> bool:
+        """Return whether this call submitted the job."""
         job, name = self._job_folder(key), self._job_name(key)
         with self._submission_lock():
             if (job.path / _SUBMITTED).exists() or job.result.exists():
-                return
+                return False
             # If the folder exists, a controller may have been killed just after it had submitted the job.
             was_submitted = job.path.exists() and (name in commands.list_jobs() or (job.path / STARTED).exists())
             if not was_submitted:
@@ -138,6 +166,7 @@ class SlurmProvider(Provider):
                 options = [*batch_script.resource_options(bundle, self.config), *own]
                 commands.submit(options, batch_script.script(job, self.config), batch_script.environment(self.config))
             (job.path / _SUBMITTED).touch()
+            return not was_submitted
 
     def _cancel(self, key: str) -> None:
         job, name = self._job_folder(key), self._job_name(key)
@@ -155,7 +184,7 @@ class SlurmProvider(Provider):
                     raise InfrastructureFault(f"Slurm's job {listed.id} has not ended yet")
                 time.sleep(min(self.config.poll_seconds, 2))
         # Finished training is kept until it is collected, so that the same job can resume from it.
-        if (job.path / "collected").exists() or not job.result.exists():
+        if (job.path / "collected").exists() or not _has_succeeded(job):
             shutil.rmtree(job.path, ignore_errors=True)
 
     async def _refresh_listing(self) -> None:
@@ -195,8 +224,13 @@ class SlurmProvider(Provider):
         return min(self.folder.glob("trainwright-*")).name
 
 
+def _has_succeeded(job: JobFolder) -> bool:
+    """A result with a fault is not final, because Slurm may have caused that fault by ending one of the processes."""
+    return job.result.exists() and Result.model_validate_json(job.result.read_bytes()).fault is None
+
+
 def _why_the_cluster_ended(job: JobFolder) -> str | None:
-    """Return why a job has no result, or None if its runner crashed by itself."""
+    """Return why a job has not succeeded, or None if the cluster had no part in that."""
     state = status = ""
     with contextlib.suppress(FileNotFoundError):
         state = (job.path / _FINAL_STATE).read_text()

@@ -82,6 +82,11 @@ class Hosts:
         detail = f"its sandbox, disk and libraries work, and it has room for {free // count} of {len(devices) // count}"
         return Check(f"host {host}", True, f"{detail} jobs now")
 
+    def avoid(self, host: str, error: Exception) -> None:
+        """Give a host that has failed no new job for a while."""
+        seconds = _RETRY_UNUSABLE_SECONDS if _is_permanent(error) else _RETRY_SILENT_SECONDS
+        self._failures[host] = (time.monotonic() + seconds, error)
+
     def warn_once(self, event: str, cause: str) -> None:
         if event not in self._warnings:
             self._warnings.add(event)
@@ -97,8 +102,7 @@ class Hosts:
                 self.warn_once(f"waiting for {host}", "it is installing and checking the code, which happens once")
                 return False
         except (BadHost, OSError) as error:
-            seconds = _RETRY_UNUSABLE_SECONDS if _is_permanent(error) else _RETRY_SILENT_SECONDS
-            self._failures[host] = (time.monotonic() + seconds, error)
+            self.avoid(host, error)
             return error
         except InfrastructureFault as error:  # The host may suit other jobs.
             return error

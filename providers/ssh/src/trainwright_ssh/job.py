@@ -31,6 +31,7 @@ class RemoteJob:
         self._host_file = folder / "host"
         self._fetched = folder / "fetched"
         """Exists once the outputs are in the home. It holds the reason if the job ended through the host's fault."""
+        self._collected = folder / "collected"
         self._name = name
         self._hosts = hosts
         self._config = config
@@ -57,12 +58,21 @@ class RemoteJob:
             return False
         # The record comes first, so that a controller that is killed now never leaves a job that nobody knows of.
         write_atomically(self._host_file, host)
-        with contextlib.suppress(OSError):  # The job may have started, which `supervise` will find out.
+        try:
             await self._send(bundle)
-            if not await self._hosts.launch(host, self._name, bundle):
-                await self.remove()
-                return False
-        return True
+            if await self._hosts.launch(host, self._name, bundle):
+                return True
+        except OSError:  # The job may have started, which `supervise` will find out.
+            return True
+        except BadHost as error:
+            self._hosts.avoid(host, error)
+        except asyncio.CancelledError:
+            with contextlib.suppress(OSError, BadHost):
+                await self._remove()
+            raise
+        with contextlib.suppress(OSError):
+            await self._remove()
+        return self.host is not None
 
     async def supervise(self, bundle: Bundle) -> None:
         """Follow the job until its outputs are in the home, or its host is lost."""
@@ -84,18 +94,23 @@ class RemoteJob:
 
     def collect(self, target: Path) -> Result:
         result = self._folder.collect(target)
-        (self._folder.path / "collected").touch()
+        self._collected.touch()
         reason = self._fetched.read_text()
         return Result(fault=Fault(kind="infrastructure", message=f"{self.host}: {reason}")) if reason else result
 
     async def cancel(self, bundle: Bundle | None) -> None:
-        """End the job and delete its files on the host. A job that was training keeps its checkpoint in the home."""
-        if bundle and not self.has_ended:
-            with contextlib.suppress(OSError, BadHost):
-                await self._fetch_checkpoint(bundle)
-        await self.remove()
+        """End the job and delete its files on the host. The home keeps its checkpoint, or its uncollected result."""
+        if self.host and not self.has_ended:
+            with contextlib.suppress(BadHost):
+                answer = await self._connection.ask("follow", self._name)
+                if answer["state"] == "ended":
+                    await self._fetch_outputs(bundle, answer["reason"])
+                else:
+                    await self._fetch_checkpoint(bundle)
+        is_uncollected = self.has_ended and self._folder.result.exists() and not self._collected.exists()
+        await self._remove(keep_record=is_uncollected)
 
-    async def remove(self) -> None:
+    async def _remove(self, *, keep_record: bool = False) -> None:
         """Delete the job on its host and then in the home. If the host is silent, the record stays for a later try."""
         if self.host:
             try:
@@ -103,7 +118,8 @@ class RemoteJob:
             except BadHost:
                 if not await self._connection.answers():
                     raise
-        shutil.rmtree(self._folder.path, ignore_errors=True)
+        if not keep_record:
+            shutil.rmtree(self._folder.path, ignore_errors=True)
 
     async def _take_next_step(self, bundle: Bundle) -> None:
         connection = self._connection
@@ -131,14 +147,14 @@ class RemoteJob:
             await connection.send_checkpoint(self._name, checkpoint)
         await connection.send_bundle(self._name, bundle, "receive_bundle", self._name)
 
-    async def _fetch_outputs(self, bundle: Bundle, reason: str) -> None:
+    async def _fetch_outputs(self, bundle: Bundle | None, reason: str) -> None:
         shutil.rmtree(self._folder.outputs, ignore_errors=True)
         await self._connection.fetch(self._name, self._folder)
         if not self._folder.result.exists():
             await self._fetch_checkpoint(bundle)
         write_atomically(self._fetched, reason)
 
-    async def _fetch_checkpoint(self, bundle: Bundle) -> None:
+    async def _fetch_checkpoint(self, bundle: Bundle | None) -> None:
         self._checkpoint_fetched_at = time.monotonic()
         if not (checkpoint := self._checkpoint_in_home(bundle)):
             return
@@ -151,8 +167,10 @@ class RemoteJob:
         except (OSError, BadHost) as error:  # A copy that fails must not harm the job.
             log.info("checkpoint_not_fetched", job=self._name, cause=describe(error))
 
-    def _checkpoint_in_home(self, bundle: Bundle) -> Path | None:
-        return bundle.checkpoint_folder and bundle.checkpoint_folder / self._folder.checkpoint.name
+    def _checkpoint_in_home(self, bundle: Bundle | None) -> Path | None:
+        if bundle is None or bundle.checkpoint_folder is None:
+            return None
+        return bundle.checkpoint_folder / self._folder.checkpoint.name
 
     async def _give_up_unless_offline(self, error: Exception) -> None:
         """End the job as the host's fault, unless it may be this machine that has no network."""

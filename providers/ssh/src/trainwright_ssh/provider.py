@@ -54,9 +54,8 @@ class SshProvider(Provider):
             job = self._job(key)
             while not job.host:
                 async with self._placing:
-                    is_placed = await job.place(bundle)
-                    if not is_placed:
-                        await asyncio.sleep(self.config.poll_seconds / (1 + len(self.config.hosts)))
+                    if not await job.place(bundle):
+                        await asyncio.sleep(self.config.poll_seconds)
             self._supervised[key] = (job, bundle, asyncio.create_task(job.supervise(bundle)))
         return {"key": key}
 
