@@ -63,6 +63,8 @@ class Engine:
         self.on_progress = on_progress
         self._services = Services(self.settings, self.registry, self._report_progress, unsafe_no_sandbox)
         self._run: Run | None = None
+        self._specs: dict[str, str] = {}
+        """The name or file from which each task was loaded, by the task's JSON."""
         check_plugin_configs(self.settings, self.registry)
 
     async def __aenter__(self) -> Self:
@@ -104,6 +106,8 @@ class Engine:
         `options` replaces keys of the task's `[options]` table.
         """
         task = load_task(spec or self.settings.task, self.registry, self.settings, options)
+        if not options:
+            self._specs[task.model_dump_json()] = spec or self.settings.task
         if remark := self.family(task).remark(task):
             self.on_progress("", Progress(stage=remark))
         return task
@@ -207,7 +211,7 @@ class Engine:
 
     def init(self, task: Task, folder: Path, *, starter: bool = False) -> None:
         """Write a workspace for a person or a coding agent to edit. Nothing is overwritten."""
-        folders.create_folder(self._services, task, folder, starter=starter)
+        folders.create_folder(self._services, task, self._specs.get(task.model_dump_json()), folder, starter=starter)
 
     async def validate(self, task: Task, folder: Path) -> Verdict:
         """Check the workspace in a folder."""

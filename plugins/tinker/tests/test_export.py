@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from tinker_cookbook import weights
 
 from toy_models import SMOL
+from trainwright.outer import model_card
 from trainwright_tinker import TinkerConfig, export
 
 RANK, ALPHA, WIDTH = 2, 6, 32
@@ -54,6 +55,18 @@ def test_split_projections_are_joined_and_the_output_layer_is_kept(folder, monke
     joined = network.model.language_model.layers[0].linear_attn.in_proj_qkv
     torch.testing.assert_close(joined.get_delta_weight("default"), torch.cat([changes[name] for name in parts]))
     torch.testing.assert_close(network.lm_head.get_delta_weight("default"), changes["unembed_tokens"])
+
+
+@pytest.mark.parametrize(
+    "adapter, command",
+    [
+        ({"r": 8, "rank_pattern": {"in_proj_qkv": 24}}, "agent=. --max-lora-rank 32"),
+        ({"r": 8, "target_modules": ["lm_head"]}, "vllm serve ./merged"),
+    ],
+)
+def test_the_model_card_serves_the_adapter_in_a_way_that_vllm_accepts(folder, adapter, command):
+    (folder / "adapter_config.json").write_text(json.dumps(adapter))
+    assert command in "\n".join(model_card._commands("Qwen/Qwen3.6-35B-A3B", TinkerConfig().profile(), folder))
 
 
 def test_the_base_models_weights_are_not_downloaded(folder, monkeypatch):

@@ -6,14 +6,17 @@ from trainwright.disk import write_atomically
 from trainwright.episodes.origin import warn_if_task_differs, write_origin
 from trainwright.episodes.services import Services
 from trainwright.episodes.workspace import Workspace, read_folder
-from trainwright.errors import ConfigError, TrainwrightError
+from trainwright.errors import TrainwrightError
 from trainwright.jobs.problem import Verdict
-from trainwright.tasks.loading import family_of, load_task
+from trainwright.tasks.loading import family_of
 from trainwright.tasks.task import Task
 
 
-def create_folder(services: Services, task: Task, folder: Path, *, starter: bool) -> None:
-    """Write a task's first files and its data into a folder, unless that would overwrite a file."""
+def create_folder(services: Services, task: Task, spec: str | None, folder: Path, *, starter: bool) -> None:
+    """Write a task's first files and its data into a folder, unless that would overwrite a file.
+
+    `spec` is the `task` setting that gives this task, if that is known.
+    """
     files = services.first_files(task, starter=starter)
     data = family_of(task, services.registry).data()
     if folder.is_file():
@@ -23,12 +26,7 @@ def create_folder(services: Services, task: Task, folder: Path, *, starter: bool
     Workspace(files, mirror=folder)
     for name, text in data.items():
         write_atomically(folder / name, text)
-    settings = services.settings
-    try:
-        is_from_settings = load_task(settings.task, services.registry, settings) == task
-    except ConfigError:
-        is_from_settings = False
-    write_origin(folder, task, *((settings.task, settings.base_model) if is_from_settings else (None, None)))
+    write_origin(folder, task, spec, services.settings.base_model if spec else None)
 
 
 async def validate_folder(services: Services, task: Task, folder: Path) -> tuple[dict[str, str], Verdict]:

@@ -58,12 +58,14 @@ class History:
 
     def agent_usd_per_episode(self) -> Range | None:
         """Return what sampling an episode and training on it cost. It does not depend on the size of a step."""
-        usd, episodes = 0.0, 0
-        for run in self._runs:
-            steps = self._home.runs.steps(run)
-            episodes += sum(step.episodes + len(step.held_out_ids) for step in steps)
-            usd += self._home.ledger.agent_usd(run, len(steps))
-        return _around(usd / episodes, episodes) if usd and episodes else None
+        costs = [self._home.ledger.agent_costs(run) for run in self._runs]
+        trained = sum(step.episodes for run in self._runs for step in self._home.runs.steps(run))
+        if not trained:
+            return None
+        # An asynchronous run has sampled more episodes than it has trained on.
+        updates_usd, calls_usd, sampled = map(sum, zip(*costs, strict=True))
+        usd = updates_usd / trained + calls_usd / max(1, sampled)
+        return _around(usd, trained) if usd else None
 
     def boot_seconds(self) -> float | None:
         """Return how long a pod takes to become ready."""

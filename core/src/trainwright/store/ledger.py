@@ -158,10 +158,11 @@ class Ledger:
         sql = "SELECT usd FROM (SELECT rowid, * FROM ledger ORDER BY rowid DESC LIMIT 1000) WHERE kind = ? AND usd > 0"
         return float(self._db.value(f"{sql} ORDER BY rowid DESC LIMIT 1", kind) or 0)
 
-    def agent_usd(self, run: str, last_step: int) -> float:
-        """Return what a run has paid for sampling and training its agent, up to the held-out episodes of a step."""
-        sql = "SELECT TOTAL(usd) FROM ledger WHERE kind IN ('outer', 'agent') AND run = ? AND step <= ?"
-        return float(self._db.value(sql, run, last_step + 1))
+    def agent_costs(self, run: str) -> tuple[float, float, int]:
+        """Return what a run has paid for updates and for its agent's calls, and how many episodes made those calls."""
+        sql = "SELECT TOTAL(usd), COUNT(DISTINCT episode) FROM ledger WHERE kind = ? AND run = ?"
+        (updates_usd, _), (calls_usd, episodes) = (self._db.rows(sql, kind, run)[0] for kind in ("outer", "agent"))
+        return updates_usd, calls_usd, episodes
 
     def by(self, group: str) -> list[dict[str, Any]]:
         """Return the sums by "kind", "gpu" or "step". Entries without that field are left out."""
