@@ -2,7 +2,7 @@
 
 Usage: python tests/benchmarks/slow_jobs.py PAST_LIMIT PODS [STEPS]
 
-A quarter of the agent's jobs are three times as long as the rest. Every figure is simulated.
+A tenth of the agent's jobs are four times as long as the rest. Every figure is simulated.
 """
 
 import asyncio
@@ -22,9 +22,10 @@ import pytest
 import trainwright as tw
 from fake_tinker import FakeTinker
 from toy_agent import SUBMISSION, make_agent, xml
+from toy_models import SMOL
 
-SHORT_STEPS, LONG_STEPS, LONG_SHARE = 100, 300, 0.25
-TASK = "family = 'calc_chain'\nmethods = ['sft']\neval_items = 16\n[limits]\nmax_steps = 300\ntrain_seconds = 20000\n"
+SHORT_STEPS, LONG_STEPS, LONG_SHARE = 100, 400, 0.1
+TASK = "family = 'calc_chain'\nmethods = ['sft']\neval_items = 16\n[limits]\nmax_steps = 400\ntrain_seconds = 20000\n"
 
 
 def replies(count):
@@ -33,7 +34,7 @@ def replies(count):
     for number in range(count):
         steps = LONG_STEPS if rng.random() < LONG_SHARE else SHORT_STEPS
         job = f'[[stage]]\nmethod = "sft"\nsteps = {steps}\nbatch_size = 40\nlearning_rate = 0.00{10 + number % 8}'
-        yield xml("write_file", path="job.toml", content=job) + SUBMISSION
+        yield xml("write_file", path="job.toml", content=f'base_model = "{SMOL}"\n{job}') + SUBMISSION
 
 
 async def measure(folder, past_limit, pods, steps):
@@ -52,6 +53,7 @@ async def measure(folder, past_limit, pods, steps):
         groups = [group for step in run["steps"] for group in step["groups"]]
         trained = {id for group in groups if group["trained"] for id in group["episode_ids"]}
         episodes = [episode for episode in engine.home.episodes.matching() if episode.settings]
+        assert episodes, "no job was valid"
         usd = engine.home.ledger.total_usd(simulated=True)
         first, last = engine.home.database.rows("SELECT MIN(began), MAX(ended) FROM pod_spans")[0]
 
