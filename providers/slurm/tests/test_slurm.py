@@ -171,3 +171,13 @@ def test_doctor_asks_slurm_whether_it_would_take_the_job(lab, cluster, gpus, cod
     report = lab.json("doctor", "--config", "trainwright.toml", "--set", f"provider.gpus={gpus}", code=code)
     assert [check["ok"] for check in report["checks"] if check["name"] == "slurm"] == [not code]
     assert cluster.queue() == []
+
+
+def test_a_node_that_is_down_is_no_reason_to_refuse_a_run(lab, cluster):
+    cluster.call("scontrol", "update", "nodename=node", "state=down", "reason=test")
+    try:
+        report = lab.json("doctor", "--config", "trainwright.toml", "--set", "provider.gpus=2")
+    finally:
+        cluster.call("scontrol", "update", "nodename=node", "state=resume")
+    assert any("wait for a suitable node" in check["detail"] for check in report["checks"])
+    assert cluster.queue() == []

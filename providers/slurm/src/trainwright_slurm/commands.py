@@ -39,6 +39,21 @@ def submit(options: Sequence[str], script: str, environment: Mapping[str, str]) 
     return _call("sbatch", *options, script=script, environment=environment)
 
 
+def ask_about(options: Sequence[str], environment: Mapping[str, str]) -> str:
+    """Return when a job with these options would start. Raises InfrastructureFault if Slurm would refuse it."""
+    empty_script = "#!/bin/sh\n"
+    try:
+        return submit(["--test-only", *options], empty_script, environment)
+    except InfrastructureFault as error:
+        if "node configuration is not available" not in str(error):
+            raise
+    # `--test-only` gives that answer also while the suitable nodes are down, when a real job would wait for them.
+    postponed = [*options, "--parsable", "--begin=now+1hour", "--output=/dev/null"]
+    job_id = submit(postponed, empty_script, environment).strip().partition(";")[0]
+    _call("scancel", job_id)
+    return "Slurm accepts the job, but it would have to wait for a suitable node to come back"
+
+
 def cancel(job: BatchJob) -> None:
     _call("scancel", job.id)
 

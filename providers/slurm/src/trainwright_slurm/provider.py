@@ -126,11 +126,9 @@ class SlurmProvider(Provider):
 
     async def diagnose(self, bundles: Sequence[Bundle], *, quick: bool) -> Sequence[Check]:
         longest = max(bundles, key=lambda bundle: bundle.task.limits.train_seconds)
-        options = ["--test-only", *batch_script.resource_options(longest, self.config)]
+        options = batch_script.resource_options(longest, self.config)
         try:
-            answer = await asyncio.to_thread(
-                commands.submit, options, "#!/bin/sh\n", batch_script.environment(self.config)
-            )
+            answer = await asyncio.to_thread(commands.ask_about, options, batch_script.environment(self.config))
         except InfrastructureFault as error:
             advice = "Check provider.partition, account, gpus, gpu_type, cpus and memory_gb against `sinfo`"
             return [Check("slurm", False, f"{error}. {advice}")]
