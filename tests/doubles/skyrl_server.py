@@ -21,7 +21,7 @@ from loopback import HOST, free_port
 PACKAGES = ("skyrl[tinker,jax]==0.4.0", "jax==0.12.1", "flax==0.12.12", "fastapi==0.168.4", "pyrage==1.4.0")
 # skyrl_main.py replaces the modules that need these packages.
 EXCLUDED_PACKAGES = "torch\npeft\naccelerate\n"
-BACKEND = {"max_lora_adapters": 24, "max_lora_rank": 8, "train_micro_batch_size": 1, "sample_max_num_sequences": 1}
+BACKEND = {"max_lora_adapters": 36, "max_lora_rank": 8, "train_micro_batch_size": 1, "sample_max_num_sequences": 1}
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # Compiling takes far longer than running.

@@ -111,6 +111,8 @@ def test_a_request_that_no_node_can_meet_is_an_error(lab):
 @inside_namespace
 def test_a_job_survives_a_killed_controller_and_then_the_loss_of_its_node(lab):
     lab.signals = Path.home()  # The stand-ins on the nodes write their signals here.
+    for earlier_arrivals in lab.signals.glob("*.count"):
+        earlier_arrivals.unlink()
     lab.hold("train")
     first = lab.spawn(*RUN)
     (pid,) = wait_until(lambda: lab.arrivals("train"))

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from trainwright import InnerTrainer, JobSize, Limits, Model, Option, Recipe, Training
-from trainwright_models import model_size
 from trainwright_torch.config import Runtime
 from trainwright_torch.options import job_options
 from trainwright_torch.preflight import check_installation
@@ -32,6 +31,8 @@ class TorchTrainer(InnerTrainer):
 
     def job_size(self, recipe: Recipe, *, largest: bool = False) -> JobSize:
         """Passes are sized from the memory that is free, so beyond the weights only one rollout has to fit."""
+        from trainwright_models import model_size
+
         size = model_size(recipe.model)
         rank = recipe.limits.max_lora_rank if largest else recipe.options["trainer.model.lora.rank"]
         adapter = rank * size.lora_parameters_per_rank

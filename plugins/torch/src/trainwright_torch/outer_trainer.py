@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from trainwright import Check, Checkpoint, Engine, Model, OuterTrainer, Policy, Profile, Range, locate_model
-from trainwright_models import load_config
 from trainwright_torch.config import OuterConfig
 
 
@@ -34,6 +33,8 @@ class LocalOuterTrainer(OuterTrainer):
         return Range.exactly(0)
 
     async def diagnose(self, *, quick: bool) -> Sequence[Check]:
+        from trainwright_models import load_config
+
         model = Model(name=locate_model(self.config.model, Path()), dialect="compact")
         config = await asyncio.to_thread(load_config, model)
         return [Check("outer model", True, f"{self.config.model} is a {config.model_type} model")]
