@@ -36,6 +36,7 @@ def test_an_agent_is_scored_on_the_test_split_with_intervals(lab):
     assert (result["simulated"], result["scripted"], result["completion_rate"]["mean"]) == (True, True, 1)
 
 
+@pytest.mark.slow
 def test_two_agents_are_compared_on_paired_episodes(lab):
     weak_search = ("--set", "agent={type='search', learning_rates=[1e-5]}")
     options = (*weak_search, "--episodes", 3, "--training-seed", 7, *MOCK)

@@ -14,6 +14,8 @@ from stand_ins import SUBMIT, Script, edit
 from trainwright import testing
 from trainwright_prime_rl import PrimeRlTrainer
 
+pytestmark = pytest.mark.slow
+
 THREE_STEPS = edit("steps = 8", "steps = 3")
 OUT_OF_MEMORY = "[rank0]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 DISK_FULL = "OSError: [Errno 28] No space left on device"

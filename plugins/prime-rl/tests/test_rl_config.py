@@ -105,6 +105,7 @@ def test_the_samples_set_every_key_and_the_trainer_supports_every_key():
     assert {(key, choice) for key, option in allowed.items() for choice in option.choices} <= given
 
 
+@pytest.mark.slow
 def test_every_accepted_job_meets_prime_rls_cross_field_rules_and_avoids_its_known_crashes():
     for settings, text in samples():
         config = tomllib.loads(text)

@@ -77,6 +77,7 @@ async def test_sft_trains_each_step_on_its_own_demonstrations_with_loss_only_on_
     assert not prime_rl.recorded("rl") and not prime_rl.running_pids()
 
 
+@pytest.mark.slow
 async def test_an_sft_loss_that_is_not_finite_fails_the_job(prime_rl, run):
     prime_rl.set_script(sft_launches=[{"at": 2, "do": "diverge"}])
     episode = await run(SFT)
@@ -104,6 +105,7 @@ async def test_a_job_that_extends_a_finished_job_trains_only_its_new_stage(prime
     assert Path(episode.path, "adapter/config.json").exists()
 
 
+@pytest.mark.slow
 async def test_the_stages_share_one_time_limit(lab, prime_rl, run):
     with (lab.folder / "task.toml").open("a") as file:
         file.write("[limits]\ntrain_seconds = 5\n")

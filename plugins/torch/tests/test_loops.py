@@ -20,6 +20,8 @@ from trainwright import evidence
 from trainwright.json_lines import read_json_lines
 from trainwright_torch import imitation, inner_loop
 
+pytestmark = pytest.mark.slow
+
 
 def adapter_weights(folder):
     """Return all the weights of a saved adapter as one flat tensor."""
