@@ -15,6 +15,7 @@ MEMBERS = {
     "trainwright-ledger-audit": "task_families/ledger_audit",
     "trainwright-meeting-slot": "task_families/meeting_slot",
     "trainwright-triage": "task_families/triage",
+    "trainwright-code-repair": "task_families/code_repair",
     "trainwright-dataset": "task_families/dataset",
     "trainwright-reward-strict": "rewards/strict",
     "trainwright-local": "providers/local",
@@ -29,6 +30,7 @@ MEMBERS = {
     "trainwright-wandb": "plugins/wandb",
     "trainwright-call-formats": "plugins/call-formats",
     "trainwright-models": "plugins/models",
+    "trainwright-mcp": "plugins/mcp",
 }
 EXTRAS = {
     "runpod": {"trainwright-runpod": "providers/runpod", "trainwright-prime-rl": "plugins/prime-rl"},
@@ -37,6 +39,7 @@ EXTRAS = {
     "slurm": {"trainwright-slurm": "providers/slurm"},
     "prime-rl": {"trainwright-prime-rl": "plugins/prime-rl"},
     "tinker": {"trainwright-tinker": "plugins/tinker"},
+    "verifiers": {"trainwright-verifiers": "plugins/verifiers"},
     "reasoning-gym": {"trainwright-reasoning-gym": "task_families/reasoning_gym"},
 }
 

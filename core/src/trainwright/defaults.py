@@ -19,7 +19,7 @@ EXPORTING_TRAINER = "prime-rl"
 EVALUATOR_OF_TRAINER = {"prime-rl": "vllm"}
 """The inner trainers whose models are scored by another evaluator than the default one."""
 
-_FAMILIES = "calc_chain persona_hops unit_ladder ledger_audit meeting_slot triage reasoning_gym dataset"
+_FAMILIES = "calc_chain persona_hops unit_ladder ledger_audit meeting_slot triage code_repair reasoning_gym dataset"
 INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     **{f"task_families/{name}": {"task_family": [name]} for name in _FAMILIES.split()},
     **{f"providers/{name}": {"provider": [name]} for name in ("local", "runpod", "ray", "ssh", "slurm")},
@@ -29,12 +29,14 @@ INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     "rewards/strict": {"reward": ["strict_validation", "strict_job_quality", "strict_token_cost"]},
     "plugins/agents": {"agent": ["openai", "reference", "search"]},
     "plugins/call-formats": {"call_format": ["qwen_xml", "llama_json", "gemma4", "function_gemma", "olmo", "lfm2"]},
+    "plugins/mcp": {"agent": ["command"], "command": ["mcp"]},
     "plugins/models": {"command": ["check-model"]},
     "plugins/evidence": {"command": ["evaluate", "compare", "controls", "noise", "rescore"]},
     "plugins/improve": {"command": ["improve", "predict", "export model"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
     "plugins/tinker": {"outer_trainer": ["tinker"], "command": ["tinker-checkpoints"]},
     "plugins/torch": {"inner_trainer": ["torch"], "evaluator": ["torch"], "outer_trainer": ["local"]},
+    "plugins/verifiers": {"environment": ["verifiers"], "task_family": ["verifiers"]},
     "plugins/viewer": {"command": ["view", "report"]},
 }
 """Each folder of the Trainwright repository that holds plugins, with the names of its plugins by kind."""

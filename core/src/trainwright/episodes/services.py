@@ -9,6 +9,7 @@ from trainwright.config.selection import build_selected, is_missing_default, sel
 from trainwright.episodes.instructions import write_instructions
 from trainwright.episodes.reward import Reward, configured_reward
 from trainwright.episodes.workspace import BLANK_JOB_FILE, INSTRUCTIONS
+from trainwright.jobs.environments import environment_type_of
 from trainwright.jobs.evaluation import Evaluator
 from trainwright.jobs.job import JOB_FILE
 from trainwright.jobs.placeholders import PlaceholderEvaluator, PlaceholderTrainer
@@ -99,7 +100,7 @@ class Services:
     def first_files(self, task: Task, *, starter: bool) -> dict[str, str]:
         """Return the workspace that an agent starts with: its instructions, and either a blank job or the starter."""
         family = family_of(task, self.registry)
-        environment_type = self.registry.get("environment", task.environment)()
+        environment_type = environment_type_of(task, self.registry)
         name = task.model_dump_json()
         if name not in self._instructions:
             limits, reward, trainer = self.settings.episode, self.reward.describe(), self.trainer

@@ -30,7 +30,7 @@ from trainwright.errors import InfrastructureFault, OverBudget, TrainwrightError
 from trainwright.jobs.folder import LOG, METRICS
 from trainwright.jobs.job import Job
 from trainwright.jobs.problem import Verdict
-from trainwright.jobs.recipe import Recipe
+from trainwright.jobs.recipe import Recipe, recipe_for
 from trainwright.jobs.result import Progress, Result
 from trainwright.log import get_logger, redact
 from trainwright.records.episode import Baseline, Episode, Experiment, Status
@@ -218,7 +218,7 @@ class EpisodeSession:
         model = self._baseline_of(job).model  # This has the baseline's revision, so both start from the same weights.
         rules = await evaluation_rules(self._family, task, model)
         seed = derive_seed("training", self.record.seed)
-        return Recipe(job=job, model=model, limits=task.limits, seed=seed, rules=rules, environment=task.environment)
+        return recipe_for(task, job, model, seed, rules)
 
     async def _train_and_evaluate(
         self, recipe: Recipe, split: Split, folder: Path, on_progress: Callable[[Progress], None]

@@ -9,10 +9,12 @@ from typing import ClassVar
 from trainwright import defaults
 from trainwright.jobs.problem import Problem
 from trainwright.plugin import Plugin
+from trainwright.registry import Registry
 from trainwright.rollout.environment import Environment
 from trainwright.rollout.tools import Tool
 from trainwright.sandbox.host import MIB, Sandbox, SandboxLimits
 from trainwright.sandbox.python_environment import PythonEnvironment
+from trainwright.tasks.task import Task
 
 
 class EnvironmentType(Plugin):
@@ -23,6 +25,8 @@ class EnvironmentType(Plugin):
     """The file that a workspace must have. Validation reports the environment's faults against this file."""
     blank: ClassVar[str] = ""
     """The text of that file in a blank workspace."""
+    libraries: tuple[str, ...] = ()
+    """The task's `libraries`, which the agent's code may import."""
 
     @abstractmethod
     def instructions(self, tools: Sequence[Tool]) -> str:
@@ -39,6 +43,13 @@ class EnvironmentType(Plugin):
         The agent's code must run only in a sandbox, unless `unsafe_no_sandbox` is set. Raises EnvironmentFault if that
         code fails to load.
         """
+
+
+def environment_type_of(task: Task, registry: Registry) -> EnvironmentType:
+    """Create the task's environment type, with the task's libraries."""
+    environment_type: EnvironmentType = registry.get("environment", task.environment)()
+    environment_type.libraries = task.libraries
+    return environment_type
 
 
 class PlainPython(EnvironmentType):

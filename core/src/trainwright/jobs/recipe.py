@@ -20,7 +20,7 @@ from trainwright.rollout.digest import derive_seed
 from trainwright.rollout.loop import Rules
 from trainwright.rollout.plan import Plan
 from trainwright.stored import Stored
-from trainwright.tasks.task import Limits, Model
+from trainwright.tasks.task import Limits, Model, Task
 
 
 class Recipe(Stored):
@@ -34,6 +34,8 @@ class Recipe(Stored):
     """The evaluation's rules. The job's settings may change them for training."""
     environment: str = defaults.ENVIRONMENT
     """The type of the job's environment."""
+    libraries: tuple[str, ...] = Field(default=(), exclude_if=lambda libraries: not libraries)
+    """The task's libraries, which the job's code may import."""
     declared_options: dict[str, Option] = Field(default={}, exclude=True)
     """The options of the trainer that is about to train or export the job."""
 
@@ -81,6 +83,12 @@ class Recipe(Stored):
         if scratch and (scratch / JOURNAL).exists():
             # The stages share a journal. Rollouts that were dropped as one stage ended must not count against the next.
             append_json_line(scratch / JOURNAL, {"played": True})
+
+
+def recipe_for(task: Task, job: Job, model: Model, seed: int, rules: Rules) -> Recipe:
+    """Return the recipe that trains a job for a task."""
+    from_task = {"limits": task.limits, "environment": task.environment, "libraries": task.libraries}
+    return Recipe(job=job, model=model, seed=seed, rules=rules, **from_task)
 
 
 def plan_of(recipe: Recipe) -> Plan:

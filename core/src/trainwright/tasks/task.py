@@ -79,11 +79,13 @@ class Task(Table):
     compute_tokens: int | None = Field(default=None, ge=1)
     label: str | None = None
     """Distinguishes tasks that have the same family and level."""
-    # Stored keys are hashes of a task's fields. The next two are left out at their defaults so that those stay valid.
+    # Stored keys are hashes of a task's fields. Those below are left out at their defaults so that the keys stay valid.
     methods: tuple[str, ...] = Field(default=(GRPO,), min_length=1, exclude_if=lambda methods: methods == (GRPO,))
     """The training methods that the stages of a job may use."""
     environment: str = Field(default=defaults.ENVIRONMENT, exclude_if=lambda name: name == defaults.ENVIRONMENT)
     """The type of environment that the agent writes."""
+    libraries: tuple[str, ...] = Field(default=(), exclude_if=lambda libraries: not libraries)
+    """The installed packages that a job's code may import, in addition to the standard library."""
 
     @property
     def name(self) -> str:

@@ -1,0 +1,1 @@
+"""Serve Trainwright's episodes to coding agents over MCP."""

@@ -1,0 +1,1 @@
+"""Write Trainwright's environments with verifiers, and use verifiers' tasksets as tasks."""

@@ -1,0 +1,1 @@
+"""A Trainwright task family: small Python projects with a planted bug."""
