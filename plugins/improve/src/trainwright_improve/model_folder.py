@@ -70,7 +70,7 @@ class Manifest(Stored):
 def make_manifest(episode: str, task: Task, model: Model, rules: Rules, family: Family) -> Manifest:
     """Return a manifest in the oldest format that can describe the model."""
     reads_answers = type(family).read_answer is not Family.read_answer
-    has_new_task_keys = bool({"methods", "environment"} & task.model_dump().keys())
+    has_new_task_keys = bool({"methods", "environment", "libraries"} & task.model_dump().keys())
     has_new_model_keys = bool({"call_format", "fixes"} & model.model_dump().keys())
     corrected = None
     if model.fixes and (template := load_template(model)).fixes:
