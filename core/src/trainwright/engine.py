@@ -11,7 +11,8 @@ from trainwright.check import Check
 from trainwright.config.schema import Settings
 from trainwright.config.selection import build_selected, check_plugin_configs, with_outer_defaults
 from trainwright.disk import new_folder
-from trainwright.episodes import clients, export, folders, scoring
+from trainwright.episodes import adoption, clients, experiment_by_hand, export, folders, scoring
+from trainwright.episodes.agent_tools import describe_tools_for
 from trainwright.episodes.reward import Reward
 from trainwright.episodes.scoring import Evaluation
 from trainwright.episodes.services import Services
@@ -33,9 +34,9 @@ from trainwright.outer.startup import open_run, smoke_settings
 from trainwright.records.episode import Baseline, Episode, Profile
 from trainwright.registry import Registry
 from trainwright.rollout.messages import Policy
+from trainwright.rollout.tools import Tool
 from trainwright.scheduler.pods import list_pods
 from trainwright.scheduler.revisions import pin_revision
-from trainwright.scheduler.worker import Worker
 from trainwright.store.home import Home, require_home
 from trainwright.tasks import models
 from trainwright.tasks.family import Family, Split
@@ -126,6 +127,10 @@ class Engine:
         return await pin_revision(self.home, model)
 
     # Episodes.
+
+    def agent_tools(self, task: Task) -> tuple[Tool, ...]:
+        """Return the tools that an agent would have in an episode of a task. Nothing is started or stored."""
+        return describe_tools_for(task)
 
     def open_episode(
         self, task: Task, seed: int | None = None, *, agent: Profile | None = None
@@ -221,6 +226,14 @@ class Engine:
         """Check a workspace that is given as the text of each file, by path."""
         return await self._services.validator.validate(task, files)
 
+    async def experiment(self, task: Task, folder: Path, seed: int) -> dict[str, Any]:
+        """Train the workspace in a folder, score it on the dev split, and return what `experiment --json` prints.
+
+        No hidden item is used. `submit` finds the stored weights if it is given the same job and seed. Raises
+        InfrastructureFault or OverBudget if a machine or a cap stops the job.
+        """
+        return (await experiment_by_hand.run_experiment(self._services, task, folder, seed)).model_dump(mode="json")
+
     def export_job(self, episode: str, folder: Path) -> None:
         """Write the job of the episode whose id contains `episode` as a verifiers package and an rl.toml."""
         export.export_job(self._services, self.episode(episode), folder)
@@ -279,10 +292,11 @@ class Engine:
     # Machines.
 
     async def work(self, *, once: bool = False, capacity: int | None = None) -> int:
-        """Serve the queue until cancelled, or with `once` until it is empty. Returns how many attempts finished."""
-        worker = Worker(self.home, self._services.jobs.provider, embedded=False, capacity=capacity)
-        await worker.serve(once=once)
-        return worker.finished
+        """Serve the queue until cancelled, or with `once` until it is empty. Returns how many attempts finished.
+
+        This also finishes each episode whose MCP server ended after its job was submitted.
+        """
+        return await adoption.work(self._services, once=once, capacity=capacity)
 
     async def pods(self, *, down: bool = False) -> list[dict[str, Any]]:
         """Return this home's pods in every cloud. With `down`, end them all first and return any that remain."""

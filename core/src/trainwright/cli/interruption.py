@@ -28,12 +28,20 @@ def describe_what_was_kept(home: Home, episode_ids: Collection[str]) -> str:
         run = runs.pop()
         sentences.append(f"{run} has {home.runs.count_steps(run)} finished steps: `trainwright train --resume {run}`")
     elif len(episodes) == len(unfinished) == 1 and not home.episodes.has_key(unfinished[0].id):
-        sentences.append(f"To continue, use the same settings with `trainwright run --resume {unfinished[0].id}`")
+        sentences.append(_how_to_continue(unfinished[0]))
     elif episodes:
         sentences.append("To continue, run the same command")
     else:
         sentences.append("No episode had begun. Any baseline or job that had finished is kept")
     return " ".join(sentences)
+
+
+def _how_to_continue(episode: Episode) -> str:
+    if episode.agent.external and not episode.passed:
+        return "The agent's program had not submitted a job, so the episode cannot be continued"
+    if episode.agent.detached:
+        return "To finish it, run `trainwright worker --once` with the same home and provider"
+    return f"To continue, use the same settings with `trainwright run --resume {episode.id}`"
 
 
 def _parts(home: Home, episode: Episode) -> Iterator[str]:
@@ -49,7 +57,9 @@ def _parts(home: Home, episode: Episode) -> Iterator[str]:
         if state == "done":
             yield "its training has finished, and is kept"
         elif state in ("queued", "running"):
-            yield "its job goes on, because another process waits for it"
+            yield (
+                "its job goes on" if episode.agent.detached else "its job goes on, because another process waits for it"
+            )
         elif steps := checkpointed_steps(home.checkpoint_folder(key)):
             yield f"its training is kept up to step {steps}"
         else:

@@ -15,6 +15,7 @@ from trainwright.cli.config import config
 from trainwright.cli.context import CliContext, Interrupted, SharedOptions
 from trainwright.cli.costs import costs
 from trainwright.cli.doctor import doctor
+from trainwright.cli.experiment import experiment
 from trainwright.cli.export import export
 from trainwright.cli.init import init
 from trainwright.cli.new import new
@@ -46,6 +47,7 @@ _COMMANDS = [
     # Write a job by hand.
     init,
     validate,
+    experiment,
     submit,
     # Look at the results.
     runs,

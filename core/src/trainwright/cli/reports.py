@@ -29,7 +29,7 @@ def episode_report(episode: Episode) -> str:
             *_training_rows(episode),
             *_score_rows(episode),
             *_reward_rows(episode),
-            ("agent tokens", f"{episode.input_tokens:,} in, {episode.output_tokens:,} out"),
+            ("agent tokens", _agent_tokens(episode)),
             ("cost", format_usd(episode.cost_usd)),
             ("folder", episode.path),
         ]
@@ -73,9 +73,15 @@ def _agent_rows(episode: Episode) -> list[Row]:
     agent = episode.agent
     name = with_mark(f"{agent.name} {agent.model}" if agent.model else agent.name, "scripted", agent.scripted)
     rows: list[Row] = [("agent", f"{name}; turns {episode.turns}, attempts {episode.attempts}")]
+    if episode.hidden_items_exposed:
+        rows.append(("warning", "the hidden items were within the agent's reach, so the score may not be honest"))
     if episode.submissions:
         rows += [("problem", problem) for problem in episode.submissions[-1]]
     return rows
+
+
+def _agent_tokens(episode: Episode) -> str:
+    return "unknown" if episode.agent.external else f"{episode.input_tokens:,} in, {episode.output_tokens:,} out"
 
 
 def _job_rows(episode: Episode) -> list[Row]:

@@ -57,6 +57,7 @@ def _run_row(run: Mapping[str, Any]) -> tuple[str, ...]:
 
 def _episode_row(episode: Episode) -> tuple[str, ...]:
     applies = {"scripted": episode.agent.scripted, "cached": episode.cached, "simulated": episode.simulated}
+    applies["hidden items exposed"] = episode.hidden_items_exposed
     marks = ", ".join(mark for mark in applies if applies[mark])
     reward, uplift = format_number(episode.reward), format_number(episode.uplift, "+.3f")
     return episode.id, episode.task.name, episode.status, reward, uplift, marks

@@ -1,5 +1,6 @@
 """Formats text for a terminal. Models write much of it, so nothing is read as markup or as a control sequence."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,8 @@ def printable(value: object) -> str:
 
 def print_note(text: str) -> None:
     """Print progress or a warning to standard error, where it cannot get into the command's result."""
-    print(printable(text), file=sys.stderr, flush=True)
+    with contextlib.suppress(BrokenPipeError):  # A job must not fail because nobody reads its progress any more.
+        print(printable(text), file=sys.stderr, flush=True)
 
 
 def format_table(rows: Iterable[Sequence[object]]) -> str:

@@ -15,6 +15,8 @@ class Agent(Plugin):
     """Makes the policies that play episodes."""
 
     plugin_kind = "agent"
+    max_concurrent_episodes: int | None = None
+    """The most episodes that `evaluate` and `compare` may play at once, if the agent has such a limit."""
 
     @abstractmethod
     def policy(self, family: Family, task: Task, seed: int) -> Policy:

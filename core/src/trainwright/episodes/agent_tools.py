@@ -22,20 +22,21 @@ from trainwright.tasks.task import Task
 Validate = Callable[[Mapping[str, str]], Awaitable[Verdict]]
 """Validates the files of a workspace."""
 
-_FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files")
+FILE_TOOLS = ("read_file", "write_file", "edit_file", "list_files")
+WORK_HAS_ENDED = "your work on this task has ended"
 _NO_EXPERIMENT = -1
 
 
 class AgentTools:
     """The tools of an agent that may train a single job."""
 
-    names: ClassVar[tuple[str, ...]] = (*_FILE_TOOLS, "get_baseline_scores", "submit_job")
+    names: ClassVar[tuple[str, ...]] = (*FILE_TOOLS, "get_baseline_scores", "submit_job")
 
     def __init__(self, workspace: Workspace, validate: Validate, max_attempts: int) -> None:
         self._workspace = workspace
         self._validate = validate
         self._max_attempts = max_attempts
-        self.tools = tuple(Tool.of(getattr(type(self), name)) for name in self.names)
+        self.tools = self.describe()
         self.baselines: Sequence[Baseline] = ()
         self.submissions: list[tuple[Problem, ...]] = []
         """The problems of each attempt to submit."""
@@ -43,6 +44,11 @@ class AgentTools:
         """The job that was accepted."""
         self.chosen: int | None = None
         """The number of the experiment whose job that is."""
+
+    @classmethod
+    def describe(cls) -> tuple[Tool, ...]:
+        """Return the tools as the agent is shown them."""
+        return tuple(Tool.of(getattr(cls, name)) for name in cls.names)
 
     def read_file(self, path: str) -> str:
         """Read a file."""
@@ -99,7 +105,7 @@ class AgentTools:
 
     def _refuse_if_over(self) -> None:
         if self.stop_reason:
-            raise ToolError("your work on this task has ended")
+            raise ToolError(WORK_HAS_ENDED)
 
     async def _validate_workspace(self) -> Verdict:
         return await self._validate(
@@ -118,7 +124,7 @@ class AgentTools:
 class ExperimentTools(AgentTools):
     """The tools of an agent that may run experiments before it submits."""
 
-    names = (*_FILE_TOOLS, "get_baseline_scores", "run_experiment", "get_results", "submit_job")
+    names = (*FILE_TOOLS, "get_baseline_scores", "run_experiment", "get_results", "submit_job")
 
     def __init__(self, workspace: Workspace, validate: Validate, max_attempts: int, experiments: Experiments) -> None:
         super().__init__(workspace, validate, max_attempts)
@@ -167,6 +173,11 @@ def tools_for(
     if task.max_jobs == 1:
         return AgentTools(workspace, validate, max_attempts)
     return ExperimentTools(workspace, validate, max_attempts, Experiments(task, run, brief=agent.brief))
+
+
+def describe_tools_for(task: Task) -> tuple[Tool, ...]:
+    """Return the tools that a task offers, without starting an episode."""
+    return (AgentTools if task.max_jobs == 1 else ExperimentTools).describe()
 
 
 def _list_problems(heading: str, verdict: Verdict) -> str:

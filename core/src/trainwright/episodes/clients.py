@@ -10,6 +10,7 @@ from trainwright.episodes.agent import profile_of
 from trainwright.episodes.agent_tools import tools_for
 from trainwright.episodes.chat import chat, play_session
 from trainwright.episodes.experiments import pretend_experiment
+from trainwright.episodes.external import play_external
 from trainwright.episodes.instructions import brief_instructions
 from trainwright.episodes.services import Services
 from trainwright.episodes.session import EpisodeSession
@@ -19,6 +20,7 @@ from trainwright.jobs.job import Job
 from trainwright.jobs.problem import Verdict
 from trainwright.records.episode import Episode, Profile
 from trainwright.rollout.messages import Policy
+from trainwright.store.detached import Handover
 from trainwright.store.episodes import new_id
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.task import Task
@@ -62,7 +64,7 @@ async def run_episode(
     if earlier and earlier.reward is not None:
         return earlier
     if earlier and earlier.passed:
-        return await _finish_submitted(services, earlier)
+        return await finish_submitted(services, earlier)
     # A run needs the log-probabilities of its agent's turns, which a replay of the stored turns would not give.
     if earlier and not run and _can_continue(services, earlier, task, profile_of(policy), seed):
         return await _play(services, _session_of(services, earlier), policy)
@@ -81,7 +83,9 @@ async def resume_episode(services: Services, record: Episode, policy: Policy | N
     if (record.split, record.simulated) != (services.settings.eval.split, services.jobs.provider.simulated):
         raise TrainwrightError(f"{record.id} began with another provider or eval.split: give it those settings")
     if record.passed:
-        return await _finish_submitted(services, record)
+        return await finish_submitted(services, record)
+    if record.agent.external:
+        raise TrainwrightError(f"{record.id} has no job, and its agent's program cannot continue: start a new episode")
     policy = policy or create_policy(services, record.task, record.seed)
     if profile_of(policy) != record.agent:
         agent = " ".join(filter(None, (record.agent.name, record.agent.model)))
@@ -143,6 +147,8 @@ def create_policy(services: Services, task: Task, seed: int, agent: str | None =
 
 
 def _can_continue(services: Services, record: Episode, task: Task, agent: Profile, seed: int) -> bool:
+    if agent.external:  # A program's own memory of its turns is gone.
+        return False
     wanted = (task, agent, seed, None, services.settings.eval.split, services.jobs.provider.simulated)
     return (record.task, record.agent, record.seed, record.run, record.split, record.simulated) == wanted
 
@@ -155,13 +161,19 @@ def _session_of(services: Services, record: Episode) -> EpisodeSession:
 
 
 async def _play(services: Services, session: EpisodeSession, policy: Policy) -> Episode:
-    with contextlib.suppress(InfrastructureFault, OverBudget):  # The session records both.
-        async with session:
-            await session.start()
-            await play_session(session, policy, services)
+    agent = session.record.agent
+    play = play_external if agent.external else play_session
+    with contextlib.ExitStack() as stack:
+        if agent.detached:
+            handover = Handover.of(services.settings, unsafe_no_sandbox=services.unsafe_no_sandbox)
+            stack.enter_context(services.home.detached.add(session.record.id, handover))
+        with contextlib.suppress(InfrastructureFault, OverBudget):  # The session records both.
+            async with session:
+                await session.start()
+                await play(session, policy, services)
     return session.record
 
 
-async def _finish_submitted(services: Services, record: Episode) -> Episode:
+async def finish_submitted(services: Services, record: Episode) -> Episode:
     async with _session_of(services, record) as session:
         return await session.finish()

@@ -58,6 +58,16 @@ class ExperimentResult:
         """Whether the experiment failed through no fault of the agent's. It then does not count against any limit."""
         return bool(self.result.fault and not self.result.fault.is_the_agents)
 
+    def curve(self) -> dict[int, float]:
+        """Return the training reward by step, at evenly spaced steps if there are many."""
+        stride = math.ceil(len(self.training_rewards) / _POINTS_OF_THE_CURVE) or 1
+        return {step: round(reward, 3) for step, reward in enumerate(self.training_rewards, 1) if step % stride == 0}
+
+    def failures(self) -> list[dict[str, Any]]:
+        """Describe the first few dev items that the model failed."""
+        failed = [transcript for transcript in self.transcripts if transcript.score < 1]
+        return [_describe_failure(transcript) for transcript in failed[:FAILURES_SHOWN]]
+
 
 RunExperiment = Callable[[int, Job], Coroutine[Any, Any, ExperimentResult]]
 """Trains the experiment with this number, and scores it on the dev split."""
@@ -156,13 +166,10 @@ class Experiments:
         summary = {"experiment": number, "dev_score": round(result.mean, 3)}
         if self._brief:
             return summary
-        stride = math.ceil(len(experiment.training_rewards) / _POINTS_OF_THE_CURVE) or 1
-        curve = {step: round(reward, 3) for step, reward in enumerate(experiment.training_rewards, 1)}
-        failed = [transcript for transcript in experiment.transcripts if transcript.score < 1]
         return summary | {
             "tokens": tokens_charged(self._task, self.jobs[number].settings, result),
-            "training_reward_by_step": {step: reward for step, reward in curve.items() if step % stride == 0},
-            "failed_dev_items": [_describe_failure(transcript) for transcript in failed[:FAILURES_SHOWN]],
+            "training_reward_by_step": experiment.curve(),
+            "failed_dev_items": experiment.failures(),
         }
 
 

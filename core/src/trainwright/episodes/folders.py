@@ -17,7 +17,7 @@ def create_folder(services: Services, task: Task, spec: str | None, folder: Path
 
     `spec` is the `task` setting that gives this task, if that is known.
     """
-    files = services.first_files(task, starter=starter)
+    files = services.first_files(task, starter=starter, by_hand=True)
     data = family_of(task, services.registry).data()
     if folder.is_file():
         raise TrainwrightError(f"{folder} is a file")

@@ -5,6 +5,7 @@ from importlib import resources
 
 import tomlkit
 
+from trainwright.episodes.model_view import describe_model_view, fenced
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.options import Option, toml_spelling
 from trainwright.jobs.settings import Stage
@@ -14,7 +15,7 @@ from trainwright.rollout.dialects import DIALECTS
 from trainwright.rollout.loop import Example
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.tools import Tool
-from trainwright.tasks.family import Family, describe_tools
+from trainwright.tasks.family import Family, Item, describe_tools, worked_example
 from trainwright.tasks.task import GRPO, SFT, Task
 
 SYSTEM = "You train small language models by writing reinforcement-learning jobs. Work through your tools."
@@ -37,6 +38,22 @@ demonstrated by running the calls of `solve` through your tools, or by its "answ
 model's own tokens carry loss. Unless you choose a scheduler, the learning rate warms up and then decays linearly. A job
 without a `grpo` stage needs no RUBRIC."""
 _PLAIN = "replies with its answer in plain text"
+_SUBMITTING = """\
+`submit_job` checks the workspace and reports every problem that it finds. You have {attempts} attempts. The
+first that passes ends your work: you do not see its result."""
+_COMMANDS = """\
+Edit the files in this folder, and run these commands where `trainwright init` was run. DIR is this folder.
+
+- `trainwright validate DIR` checks the workspace and reports every problem that it finds.
+- `trainwright experiment DIR` trains the job. It gives the training curve, the score on {task.eval_items} dev items and
+  a few of those that failed. Run it as often as you like.
+- `trainwright submit DIR` is your answer: it scores the job on the hidden items. A job that an experiment has trained
+  with the same `--seed` is not trained again.
+
+Each command takes `--json`. Do not read the home, which is `runs/` by default, because it holds the hidden items."""
+_COMPUTE_OF_ONE_JOB = """## Compute
+
+A job is valid only if steps x batch_size x {task.limits.context_tokens} is at most {task.token_budget} tokens."""
 _EXPERIMENTS = """## Experiments
 
 You may train up to {task.max_jobs} jobs. `run_experiment` checks the workspace, freezes it and queues it, and
@@ -57,16 +74,22 @@ def brief_instructions(task: Task) -> str:
     return text
 
 
-def write_instructions(
+async def write_instructions(
     family: Family,
     task: Task,
-    examples: Sequence[Example],
+    dev_items: Sequence[Item],
     environment_type: EnvironmentType,
     trainer: InnerTrainer,
     attempts: int,
     reward: str,
+    *,
+    by_hand: bool,
 ) -> str:
-    """Return the text of INSTRUCTIONS.md. `examples` are solved dev items, and `reward` describes the reward."""
+    """Return the text of INSTRUCTIONS.md. `dev_items` are shown solved, and `reward` describes the reward.
+
+    With `by_hand`, the reader has the command line in place of the agent's tools.
+    """
+    examples = [await worked_example(family, item) for item in dev_items]
     task = task.model_copy(update={"limits": limits_under(trainer, task.limits)})
     tools = describe_tools(family)
     plain = family.plain_replies and not tools
@@ -75,6 +98,7 @@ def write_instructions(
         for key, option in trainer.job_options(task.limits).items()
         if not option.same_as
     ]
+    sections = [*_optional_sections(family, task, environment_type, trainer), *_budget_sections(task, by_hand=by_hand)]
     template = (resources.files(__package__) / "instructions.md").read_text("utf-8")
     return template.format(
         name=task.name,
@@ -85,14 +109,15 @@ def write_instructions(
         grading=family.grading,
         tools="\n".join(f"- `{tool.signature}`: {tool.description}" for tool in tools) or "(none)",
         models="\n".join(f"- `{model.name}` {_PLAIN if plain else _DIALECTS[model.dialect]}" for model in task.models),
+        model_view=await describe_model_view(family, task),
         examples="\n\n".join(_format_example(example, tools) for example in examples) or "(none)",
         environment=environment_type.instructions(tools),
         settings="\n".join(_default_lines(task)),
         gpu=f" (a GPU has {task.limits.gpu_memory_gb:g} GB or more)" if task.limits.gpu_memory_gb else "",
         prime_rl="\n".join(options) or "(none)",
-        attempts=attempts,
+        submitting=_COMMANDS.format(task=task) if by_hand else _SUBMITTING.format(attempts=attempts),
         reward=reward,
-        more="".join(f"\n{section}\n" for section in _optional_sections(family, task, environment_type, trainer)),
+        more="".join(f"\n{section}\n" for section in sections),
     )
 
 
@@ -117,6 +142,13 @@ def _optional_sections(
         files = "\n".join(f"- `{name}`, of {text.count(newline)} lines" for name, text in data.items())
         opening = f"{environment_type.code_file} can open these read-only files, which hold no evaluation item."
         yield f"## Data\n\n{opening}\n{files}"
+
+
+def _budget_sections(task: Task, *, by_hand: bool) -> Iterator[str]:
+    if by_hand:
+        if task.compute_tokens:
+            yield _COMPUTE_OF_ONE_JOB.format(task=task)
+        return
     if task.max_jobs > 1:
         yield _EXPERIMENTS.format(task=task)
     if task.max_jobs > 1 or task.compute_tokens:
@@ -144,4 +176,4 @@ def _describe_option(option: Option) -> str:
 def _format_example(example: Example, tools: Sequence[Tool]) -> str:
     compact = DIALECTS["compact"]
     calls = [f"{compact.write(ToolCall(call.name, call.arguments), tools)} -> {call.result}" for call in example.calls]
-    return "\n".join(["```", example.prompt, *calls, f"Answer: {example.answer}", "```"])
+    return fenced("\n".join([example.prompt, *calls, f"Answer: {example.answer}"]))

@@ -1,7 +1,7 @@
 """The objects that all episodes of one engine share. Each is created when it is first needed."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from trainwright.config.schema import Settings
@@ -19,13 +19,11 @@ from trainwright.jobs.validation.validator import Validator, check_sandbox
 from trainwright.records.episode import Profile
 from trainwright.registry import Registry
 from trainwright.rollout.concurrency import run_blocking
-from trainwright.rollout.loop import Example
 from trainwright.scheduler.baselines import BaselineClient
 from trainwright.scheduler.budget import AgentCosts
 from trainwright.scheduler.client import JobClient
-from trainwright.scheduler.provider import create_provider
+from trainwright.scheduler.provider import Provider, create_provider
 from trainwright.store.home import Home
-from trainwright.tasks.family import Family, Item, worked_example
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.splits import draw
 from trainwright.tasks.task import Task
@@ -39,7 +37,9 @@ class Services:
     registry: Registry
     on_progress: Callable[[str, Progress], None]
     unsafe_no_sandbox: bool
-    _instructions: dict[str, str] = field(default_factory=dict)
+    workers_provider: Provider | None = None
+    """The provider of this process's worker, if these services finish an episode for that worker."""
+    _instructions: dict[tuple[str, bool], str] = field(default_factory=dict)
     _sandbox_works: bool = False
     _agent_costs: dict[str, AgentCosts] = field(default_factory=dict)
 
@@ -73,9 +73,10 @@ class Services:
     def jobs(self) -> JobClient:
         trainer, evaluator = self.trainer, self.evaluator
         plugin, config = selected_plugin("provider", self.settings, self.registry)
-        provider = create_provider(plugin, config, self.home, self.registry)
+        provider = self.workers_provider or create_provider(plugin, config, self.home, self.registry)
         return JobClient(
-            self.home, self.registry, provider, trainer, evaluator, self._eval_seed, self.unsafe_no_sandbox
+            *(self.home, self.registry, provider, trainer, evaluator, self._eval_seed, self.unsafe_no_sandbox),
+            embeds_worker=self.workers_provider is None,
         )
 
     @functools.cached_property
@@ -97,18 +98,21 @@ class Services:
         configured = self.settings.episode.workspace
         return (agent.workspace if configured == "auto" else configured) == "starter"
 
-    def first_files(self, task: Task, *, starter: bool) -> dict[str, str]:
-        """Return the workspace that an agent starts with: its instructions, and either a blank job or the starter."""
+    def first_files(self, task: Task, *, starter: bool, by_hand: bool = False) -> dict[str, str]:
+        """Return the workspace that an agent starts with: its instructions, and either a blank job or the starter.
+
+        With `by_hand`, the instructions name the commands in place of the agent's tools.
+        """
         family = family_of(task, self.registry)
         environment_type = environment_type_of(task, self.registry)
-        name = task.model_dump_json()
+        name = (task.model_dump_json(), by_hand)
         if name not in self._instructions:
             limits, reward, trainer = self.settings.episode, self.reward.describe(), self.trainer
             dev_items = draw(family, task.level, "dev", limits.dev_examples, self._eval_seed)
-            examples = run_blocking(_solve_all(family, dev_items))
-            self._instructions[name] = write_instructions(
-                family, task, examples, environment_type, trainer, limits.max_attempts, reward
+            writing = write_instructions(
+                family, task, dev_items, environment_type, trainer, limits.max_attempts, reward, by_hand=by_hand
             )
+            self._instructions[name] = run_blocking(writing)
         blank = {environment_type.code_file: environment_type.blank, JOB_FILE: BLANK_JOB_FILE}
         return {**(family.starter(task) if starter else blank), INSTRUCTIONS: self._instructions[name]}
 
@@ -132,7 +136,3 @@ class Services:
             return False
         provider = self.settings.provider.type
         return self.registry.has("provider", provider) and bool(self.registry.get("provider", provider).simulated)
-
-
-async def _solve_all(family: Family, items: Sequence[Item]) -> list[Example]:
-    return [await worked_example(family, item) for item in items]

@@ -7,8 +7,8 @@
 4. The reward is computed from the record, and plugins are told that the episode has ended.
 
 The record is saved after every change, and every request is stored under a key, so an interrupted episode can be
-resumed without paying for anything twice. The session does not care who the agent is: the chat loop, `submit` and any
-program that calls `Engine.open_episode` are all its clients.
+resumed without paying for anything twice. The session does not care who the agent is: the chat loop, an external
+program, `submit` and any code that calls `Engine.open_episode` are all its clients.
 """
 
 import asyncio
@@ -20,8 +20,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from trainwright.config.schema import Settings
 from trainwright.disk import link_tree, write_atomically
-from trainwright.episodes.agent_tools import AgentTools, tools_for
+from trainwright.episodes.agent_tools import FILE_TOOLS, AgentTools, tools_for
 from trainwright.episodes.experiments import ExperimentResult
 from trainwright.episodes.instructions import brief_instructions
 from trainwright.episodes.services import Services
@@ -30,15 +31,14 @@ from trainwright.errors import InfrastructureFault, OverBudget, TrainwrightError
 from trainwright.jobs.folder import LOG, METRICS
 from trainwright.jobs.job import Job
 from trainwright.jobs.problem import Verdict
-from trainwright.jobs.recipe import Recipe, recipe_for
+from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Progress, Result
 from trainwright.log import get_logger, redact
 from trainwright.records.episode import Baseline, Episode, Experiment, Status
-from trainwright.rollout.digest import derive_seed
 from trainwright.rollout.tools import Tool
-from trainwright.scheduler.outcome import Outcome, combine_results, gather_files
+from trainwright.scheduler.outcome import Outcome
 from trainwright.store.ledger import Payer
-from trainwright.tasks.family import Split, evaluation_rules
+from trainwright.tasks.family import Split
 from trainwright.tasks.loading import family_of
 
 _STATUS_BY_FAULT: dict[str, Status] = {
@@ -65,10 +65,14 @@ class EpisodeSession:
         """The episode's record so far."""
         self.instructions = ""
         """What the agent is told about its task."""
+        self.progress: Progress | None = None
+        """The latest progress of the episode's baselines and jobs."""
         self._services = _services
         self._family = family_of(record.task, _services.registry)
         self._folder = Path(record.path)
         self._agent_tools: AgentTools | None = None
+        self._freezing: asyncio.Task[None] | None = None
+        """Freezes the baselines of a detached agent, which does not wait for them."""
         self._ended = False
 
     async def __aenter__(self) -> Self:
@@ -93,11 +97,13 @@ class EpisodeSession:
         self.instructions = brief_instructions(task) if agent.brief else files[INSTRUCTIONS]
 
         # The baselines come before the agent, so that a model that cannot be scored is found before money is spent.
-        await self._freeze_baselines()
+        if agent.detached:  # This agent is running already, and its calls may time out.
+            self._freezing = asyncio.create_task(self._freeze_baselines())
+        else:
+            await self._freeze_baselines()
         validate = functools.partial(services.validator.validate, task)
         max_attempts = services.settings.episode.max_attempts
         self._agent_tools = tools_for(task, agent, workspace, validate, max_attempts, self._run_experiment)
-        self._agent_tools.baselines = self.record.baselines
 
     async def start_with_verdict(self, files: Mapping[str, str], verdict: Verdict) -> None:
         """Start an episode without an agent, whose only attempt is these files with this result of validation."""
@@ -127,9 +133,17 @@ class EpisodeSession:
 
         Raises TrainwrightError if the episode has finished.
         """
-        if self._agent_tools is None or self._ended:
+        tools = self._agent_tools
+        if tools is None or self._ended:
             raise TrainwrightError(f"{self.record.id} takes no more tool calls")
-        return await self._agent_tools.call(name, arguments or {})
+        if self._freezing and name not in FILE_TOOLS:
+            await asyncio.shield(self._freezing)
+        tools.baselines = self.record.baselines
+        reply = await tools.call(name, arguments or {})
+        if tools.job and not self.record.passed:  # The job is on disk before the agent hears that it was accepted.
+            self.update(stop_reason=tools.stop_reason)
+            await self._save_submissions(tools)
+        return reply
 
     async def _run_experiment(self, number: int, job: Job) -> ExperimentResult:
         """Train a job that the agent wants to try, and score it on the dev split, which the agent may see."""
@@ -182,13 +196,19 @@ class EpisodeSession:
         tools, self._agent_tools = self._agent_tools, None
         if tools is None:
             return
-        stop_reason = self.record.stop_reason or tools.stop_reason
+        self.update(stop_reason=self.record.stop_reason or tools.stop_reason)
         try:
-            await tools.finish(submit_best=submit_best, wait=stop_reason != TIME_LIMIT)
+            if self._freezing:
+                self._freezing.cancel()
+                await asyncio.gather(self._freezing, return_exceptions=True)
+            await tools.finish(submit_best=submit_best, wait=self.record.stop_reason != TIME_LIMIT)
         finally:
-            self.update(submissions=tuple(tools.submissions), chosen=tools.chosen, stop_reason=stop_reason)
-            if tools.job:
-                await self._save_job(tools.job)
+            await self._save_submissions(tools)
+
+    async def _save_submissions(self, tools: AgentTools) -> None:
+        self.update(submissions=tuple(tools.submissions), chosen=tools.chosen)
+        if tools.job and not self.record.passed:
+            await self._save_job(tools.job)
 
     async def _save_job(self, job: Job) -> None:
         """Store the submitted job. From here on, the episode can be finished without its agent."""
@@ -213,12 +233,8 @@ class EpisodeSession:
         return _STATUS_BY_FAULT[result.fault.kind] if result.fault else "completed"
 
     async def _recipe(self, job: Job) -> Recipe:
-        """Add everything else that training depends on to a job."""
-        task = self.record.task
         model = self._baseline_of(job).model  # This has the baseline's revision, so both start from the same weights.
-        rules = await evaluation_rules(self._family, task, model)
-        seed = derive_seed("training", self.record.seed)
-        return recipe_for(task, job, model, seed, rules)
+        return await self._services.jobs.recipe(self.record.task, job, model, self.record.seed)
 
     async def _train_and_evaluate(
         self, recipe: Recipe, split: Split, folder: Path, on_progress: Callable[[Progress], None]
@@ -229,13 +245,9 @@ class EpisodeSession:
         if split != "dev" and eval_request.baseline_key != self._baseline_of(recipe.job).key:
             raise InfrastructureFault(f"{task.family} does not give the same items and example each time")
 
-        with jobs.requester(self.payer, on_progress) as requester:
-            training = await jobs.train(requester, jobs.train_request(recipe), then=eval_request)
-            evaluation = None if training.result.fault else await jobs.evaluate(requester, eval_request, training)
-
-        result = combine_results(training, evaluation, eval_request) if evaluation else training.result
-        gather_files(training, evaluation, result, folder)
-        return training, result
+        stays_queued = self.record.agent.detached and split != "dev"
+        with jobs.requester(self.payer, on_progress, stays_queued=stays_queued) as requester:
+            return await jobs.train_and_evaluate(requester, recipe, eval_request, folder)
 
     def _baseline_of(self, job: Job) -> Baseline:
         return next(baseline for baseline in self.record.baselines if baseline.model.name == job.settings.base_model)
@@ -270,6 +282,11 @@ class EpisodeSession:
     # What every step uses.
 
     @property
+    def settings(self) -> Settings:
+        """The settings under which the episode is played."""
+        return self._services.settings
+
+    @property
     def payer(self) -> Payer:
         """Who the episode's costs are booked to."""
         record = self.record
@@ -277,6 +294,8 @@ class EpisodeSession:
 
     def report_progress(self, progress: Progress) -> None:
         """Pass the episode's progress to the engine's `on_progress`."""
+        if progress.stage != "agent":
+            self.progress = progress
         self._services.on_progress(self.record.id, progress)
 
     def update(self, **fields: Any) -> None:

@@ -23,7 +23,7 @@ Status = Literal["completed", "job_failed", "invalid", "no_submission", "infra_f
 _SUMMARY_ATTRIBUTES = (
     "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path "
     "error stop_reason seed split run step train_seconds input_tokens output_tokens hardware_mismatch "
-    "chosen compute_tokens weights"
+    "chosen compute_tokens weights hidden_items_exposed"
 )
 
 
@@ -42,6 +42,18 @@ class Profile(Stored):
     max_turns: int | None = None
     ends_when_cut: bool = False
     """Whether a reply that reaches the token limit ends the agent's work. Otherwise it is asked to continue."""
+    external: bool = Field(default=False, exclude_if=lambda external: not external)
+    """Whether the agent is a program that calls the tools by itself, at a cost that is unknown.
+
+    Its policy has `async play(session, call)`, which is used in place of `act`. `call(name, arguments)` takes one turn
+    and returns the tool's reply. `play` returns a stop reason if the program leaves, and is cancelled if the agent's
+    work ends first. The policy may also have `max_seconds`, which is a time limit of its own.
+    """
+    detached: bool = Field(default=False, exclude_if=lambda detached: not detached)
+    """Whether an external agent was started by someone else, and may end this process at any time.
+
+    It can edit files while the baselines are scored. Its submitted job outlives the process, and a worker finishes it.
+    """
 
 
 class Baseline(Stored):
@@ -124,6 +136,8 @@ class Episode(Stored):
     reward: float | None = None
     widened_interval: bool = False
     """Whether `uplift_ci` allows for rare changes. It is False in records that were reported before it did."""
+    hidden_items_exposed: bool = Field(default=False, exclude_if=lambda exposed: not exposed)
+    """Whether the agent was a program that could have read the hidden items. It does not say that the agent did."""
     path: str = Field(default="", exclude=True)
     """The episode's folder. It is not stored, so that a home can be moved."""
 

@@ -93,6 +93,16 @@ class AgentMeter:
         finally:
             self._close_call()
 
+    def admit_program(self) -> None:
+        """Raise OverBudget if the caps do not allow starting a program whose cost cannot be known."""
+        if self._must_know_costs:
+            raise OverBudget(
+                "the cost of the agent's program cannot be known, so no cap in dollars can be kept. "
+                'To go on regardless, set budget.unknown_costs = "allow"'
+            )
+        if cap := self._ledger.refusal(self._hold_name, 0.0, self._payer):
+            raise OverBudget(f"{cap} is used up, so the agent's program was not started")
+
     def before_request(self) -> None:
         self._costs.pays = True
         self._check(paying=True)

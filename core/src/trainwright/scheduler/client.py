@@ -6,28 +6,30 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from trainwright.errors import InfrastructureFault
 from trainwright.jobs.bundle import Bundle, evaluation_bundle
 from trainwright.jobs.checkpoints import checkpoint_from_outputs
 from trainwright.jobs.evaluation import Evaluator
 from trainwright.jobs.folder import ADAPTER, CHECKPOINT, TRAINED_ON
-from trainwright.jobs.recipe import Recipe, recipe_of_first_stages
+from trainwright.jobs.job import Job
+from trainwright.jobs.recipe import Recipe, recipe_for, recipe_of_first_stages
 from trainwright.jobs.requests import EvalRequest, TrainRequest, eval_key
 from trainwright.jobs.result import Progress, Result
 from trainwright.jobs.trainer import InnerTrainer
 from trainwright.jobs.weights import hash_weights
 from trainwright.plugin import config_table
 from trainwright.registry import Registry
-from trainwright.rollout.digest import digest
+from trainwright.rollout.digest import derive_seed, digest
 from trainwright.scheduler.format_1 import Format1Jobs
-from trainwright.scheduler.outcome import Outcome
+from trainwright.scheduler.outcome import Outcome, combine_results, gather_files
 from trainwright.scheduler.provider import Provider
 from trainwright.scheduler.worker import Worker, poll_seconds
 from trainwright.store.home import Home
 from trainwright.store.ledger import Payer
 from trainwright.store.queue import LEASE_SECONDS
-from trainwright.tasks.family import Item, Split
+from trainwright.tasks.family import Item, Split, evaluation_rules
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.splits import draw_in_background
 from trainwright.tasks.task import Model, Task
@@ -55,9 +57,16 @@ class JobClient:
     evaluator: Evaluator
     eval_seed: str
     unsafe_no_sandbox: bool
+    embeds_worker: bool = True
+    """False if this process has a worker for the provider already."""
     _drawn_items: dict[str, asyncio.Future[list[Item]]] = field(default_factory=dict)
     _waiting: int = 0
     _worker: asyncio.Task[None] | None = None
+
+    async def recipe(self, task: Task, job: Job, model: Model, seed: int) -> Recipe:
+        """Add everything else that training depends on to a job. `seed` is the seed of an episode."""
+        rules = await evaluation_rules(family_of(task, self.registry), task, model)
+        return recipe_for(task, job, model, derive_seed("training", seed), rules)
 
     def train_request(self, recipe: Recipe) -> TrainRequest:
         simulated = self.provider.simulated
@@ -74,13 +83,27 @@ class JobClient:
         return await EvalRequest.of(family, task, model, split, items, self.evaluator, simulated=simulated)
 
     @contextlib.contextmanager
-    def requester(self, payer: Payer, on_progress: OnProgress) -> Iterator[Requester]:
-        """Yield a requester. When the block ends, its unfinished requests are cancelled unless others wait for them."""
+    def requester(self, payer: Payer, on_progress: OnProgress, *, stays_queued: bool = False) -> Iterator[Requester]:
+        """Yield a requester. When the block ends, its unfinished requests are cancelled unless others wait for them.
+
+        With `stays_queued`, they are left for a worker instead.
+        """
         requester = Requester(uuid.uuid4().hex, payer, on_progress)
         try:
             yield requester
         finally:
-            self.home.queue.leave(requester.waiter)
+            if not stays_queued:
+                self.home.queue.leave(requester.waiter)
+
+    async def train_and_evaluate(
+        self, requester: Requester, recipe: Recipe, request: EvalRequest, folder: Path
+    ) -> tuple[Outcome, Result]:
+        """Train and score a recipe, and put the files in `folder`. Returns the training and the combined result."""
+        training = await self.train(requester, self.train_request(recipe), then=request)
+        evaluation = None if training.result.fault else await self.evaluate(requester, request, training)
+        result = combine_results(training, evaluation, request) if evaluation else training.result
+        gather_files(training, evaluation, result, folder)
+        return training, result
 
     async def train(self, requester: Requester, request: TrainRequest, then: EvalRequest) -> Outcome:
         """Train a job, or find that it has been trained, and store its weights in the home.
@@ -205,7 +228,8 @@ class JobClient:
                 status = self.home.queue.status(key)
                 if isinstance(status, Result):
                     return status
-                self._ensure_worker()
+                if self.embeds_worker:
+                    self._ensure_worker()
                 if status != reported:
                     requester.on_progress(status)
                     reported = status

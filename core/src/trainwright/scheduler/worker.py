@@ -56,8 +56,11 @@ class Worker:
         self.finished = 0
         """The number of attempts that have ended. A training and the evaluation that follows it count as one."""
 
-    async def serve(self, *, once: bool = False) -> None:
-        """Work until cancelled, or with `once` until the queue is empty."""
+    async def serve(self, *, once: bool = False, adopt_episodes: Callable[[], bool] = lambda: False) -> None:
+        """Work until cancelled, or with `once` until the queue is empty.
+
+        `adopt_episodes` is called regularly, and returns whether episodes are under way that may add to the queue.
+        """
         provider_name, renewed, may_claim = self._provider.name, -RENEW_SECONDS, False
         try:
             await self._cancel_leftovers()
@@ -65,10 +68,11 @@ class Worker:
                 if time.monotonic() - renewed >= RENEW_SECONDS:
                     may_claim = self._queue.renew_worker(self._id, provider_name, standby=self._embedded)
                     renewed = time.monotonic()
+                    adopt_episodes()
                 self._check_active()
                 if may_claim:
                     self._fill_capacity()
-                if once and not self._active and not self._queue.unfinished(provider_name):
+                if once and not self._active and not self._queue.unfinished(provider_name) and not adopt_episodes():
                     return
                 await asyncio.sleep(POLL_SECONDS)
         finally:

@@ -8,6 +8,7 @@ from trainwright.jobs.bundle import Bundle
 from trainwright.store.baselines import Baselines
 from trainwright.store.calls import Calls
 from trainwright.store.database import Database
+from trainwright.store.detached import DetachedEpisodes
 from trainwright.store.episodes import Episodes
 from trainwright.store.files import LargeFiles
 from trainwright.store.ledger import Ledger
@@ -34,6 +35,7 @@ class Home:
         self.queue = Queue(self.database, self.ledger, files)
         self.baselines = Baselines(self.database)
         self.episodes = Episodes(self.database, self.path / "episodes", files)
+        self.detached = DetachedEpisodes(self.path / "detached", self.episodes)
         self.runs = Runs(self.database, self.path / "training")
 
     @staticmethod
@@ -45,6 +47,11 @@ class Home:
     def format(self) -> int:
         """The version of the home's format."""
         return self.database.version
+
+    @property
+    def experiments_folder(self) -> Path:
+        """The folder with the outputs of each experiment that belongs to no episode."""
+        return self.path / "experiments"
 
     def checkpoint_folder(self, key: str) -> Path:
         """Return the folder of an unfinished training's checkpoint. It is removed once the training has ended."""

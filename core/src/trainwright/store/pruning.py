@@ -9,6 +9,7 @@ from pathlib import Path
 
 from trainwright.jobs.folder import ADAPTER
 from trainwright.jobs.result import Result
+from trainwright.jobs.weights import hash_weights
 from trainwright.records.episode import Episode
 from trainwright.store.home import Home
 
@@ -71,6 +72,10 @@ def _unwanted_weights(home: Home, in_use: set[str], keep_best: int | None) -> It
             (kept_hashes if is_kept else unwanted_hashes).add(_weights_of(result))
             if not is_kept and (parent / ADAPTER).is_dir():
                 yield Removal("weights", parent / ADAPTER)
+
+    for adapter in sorted(home.experiments_folder.glob(f"*/{ADAPTER}")):
+        unwanted_hashes.add(hash_weights(adapter))
+        yield Removal("weights", adapter)
 
     unwanted_hashes -= kept_hashes
     # The queue's own copy goes only if finished episodes used it, since an interrupted one may not have recorded it.

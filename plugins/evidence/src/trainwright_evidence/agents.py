@@ -32,7 +32,12 @@ class LoadedAgent:
     """
 
     def __init__(
-        self, name: str, engine: Engine, make_policy: Callable[[Task, int], Policy], config: Mapping[str, Any] | None
+        self,
+        name: str,
+        engine: Engine,
+        make_policy: Callable[[Task, int], Policy],
+        config: Mapping[str, Any] | None,
+        max_concurrent_episodes: int | None = None,
     ) -> None:
         self.name = name
         self.reused = 0
@@ -40,7 +45,7 @@ class LoadedAgent:
         self._identity = name if config is None else [name, dict(config)]
         self._engine = engine
         self._make_policy = make_policy
-        self._slots = asyncio.Semaphore(_MAX_CONCURRENT_EPISODES)
+        self._slots = asyncio.Semaphore(max_concurrent_episodes or _MAX_CONCURRENT_EPISODES)
 
     async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
         """Run the episode with this index. Its seeds are the same for every agent, so that episodes can be paired."""
@@ -75,7 +80,11 @@ async def load_agent(engine: Engine, agent: str | Checkpoint) -> AsyncIterator[L
     else:
         plugin = _build_registered_agent(engine, resolved)
         loaded = LoadedAgent(
-            resolved, engine, lambda task, seed: plugin.policy(engine.family(task), task, seed), plugin.identity()
+            resolved,
+            engine,
+            lambda task, seed: plugin.policy(engine.family(task), task, seed),
+            plugin.identity(),
+            plugin.max_concurrent_episodes,
         )
         yield loaded
         if loaded.reused:  # Unlike a checkpoint, the model behind a name can be replaced.

@@ -59,6 +59,7 @@ class Evaluation(Scores):
     simulated: bool
     scripted: bool
     hardware_mismatch: bool
+    hidden_items_exposed: bool
     tasks: list[TaskScores]
     episode_ids: list[str]
 
@@ -131,6 +132,7 @@ def summarise(engine: Engine, episodes: AgentEpisodes) -> Evaluation:
         simulated=any(episode.simulated for episode in all_episodes),
         scripted=all_episodes[0].agent.scripted,
         hardware_mismatch=any(episode.hardware_mismatch for episode in all_episodes),
+        hidden_items_exposed=any(episode.hidden_items_exposed for episode in all_episodes),
         tasks=task_scores,
         episode_ids=[episode.id for episode in all_episodes],
     )

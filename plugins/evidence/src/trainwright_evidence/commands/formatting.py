@@ -44,6 +44,8 @@ def format_evaluation(evaluation: Evaluation) -> str:
         lines.append(f"All jobs trained with seed {seed}, so the intervals do not cover variation between seeds.")
     if evaluation.hardware_mismatch:
         lines.append("A baseline was scored on different hardware, which can change a score by itself.")
+    if evaluation.hidden_items_exposed:
+        lines.append("The hidden items were within the agent's reach, so its scores may not be honest.")
     return "\n".join(lines)
 
 
