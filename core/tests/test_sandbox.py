@@ -18,10 +18,14 @@ from lab import alive, wait_until
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.rollout.environment import EnvironmentFault, play
 from trainwright.rollout.loop import Rules
-from trainwright.sandbox import host, seccomp
-from trainwright.sandbox.host import Sandbox, SandboxLimits, SandboxUnavailable
-from trainwright.sandbox.python_environment import PythonEnvironment
+from trainwright.sandbox import launch, seccomp
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.host import Sandbox, SandboxLimits
+from trainwright.sandbox.python_environment import Guest, PythonEnvironment
+from trainwright_verifiers import VerifiersEnvironment
+from trainwright_verifiers.conversion import native_source
 
+GUESTS = {"python": Guest(), "numpy": Guest(("numpy",)), "verifiers": VerifiersEnvironment().guest()}
 REPLY_DESCRIPTOR = 4
 """The file descriptor on which the guest writes its replies to the host."""
 
@@ -39,8 +43,22 @@ def run_in_sandbox(body, files=None, **options):
         "    return {'prompt': 'p', 'answer': '', 'found': found}",
     ]
     source = "\n".join(lines) + "\n"
-    with contextlib.closing(Sandbox({"environment.py": source, **(files or {})}, **options)) as sandbox:
-        return run_blocking(PythonEnvironment(sandbox).make_task(0, 0))["found"]
+    guest = GUESTS[os.environ.get("FORM", "python")]
+    files = {"environment.py": native_source(source, ()) if guest.adapter else source, **(files or {})}
+    with contextlib.closing(Sandbox(files, libraries=guest.libraries, **options)) as sandbox:
+        item = run_blocking(PythonEnvironment(sandbox, guest.adapter).make_task(0, 0))
+    return (item["data"]["item"] if guest.adapter else item)["found"]
+
+
+@pytest.fixture(params=["python", *(pytest.param(name, marks=pytest.mark.slow) for name in ("numpy", "verifiers"))])
+def form(request, monkeypatch):
+    """Make `run_in_sandbox` use each kind of guest in turn."""
+    monkeypatch.setenv("FORM", request.param)
+    if libraries := GUESTS[request.param].libraries:
+        launch.start_fork_server(libraries)
+
+
+in_every_form = pytest.mark.usefixtures("form")
 
 
 def expect_fault(body, pattern="PermissionError", **options):
@@ -50,6 +68,11 @@ def expect_fault(body, pattern="PermissionError", **options):
     return caught.value
 
 
+def running_descendants():
+    return set(filter(alive, psutil.Process().children(recursive=True)))
+
+
+@in_every_form
 def test_code_can_use_the_standard_library_its_workspace_and_temporary_files():
     found = run_in_sandbox(
         """
@@ -69,11 +92,13 @@ def test_code_can_use_the_standard_library_its_workspace_and_temporary_files():
 
 
 @pytest.mark.parametrize("access", ["open({file!r}).read()", "os.listdir({folder!r})"])
+@in_every_form
 def test_code_cannot_read_the_folder_in_which_the_sandbox_was_created(folder, access):
     (folder / "hidden.json").write_text("hidden")
     expect_fault(access.format(file=str(folder / "hidden.json"), folder=str(folder)), parent=folder)
 
 
+@in_every_form
 def test_code_sees_no_secret_in_the_environment_variables(monkeypatch):
     monkeypatch.setenv("OPENROUTER_API_KEY", "sk-planted-by-the-test")
     assert "planted" not in run_in_sandbox("found = repr(os.environ)")
@@ -81,6 +106,7 @@ def test_code_sees_no_secret_in_the_environment_variables(monkeypatch):
         expect_fault(f"open('/proc/{os.getpid()}/environ').read()")
 
 
+@in_every_form
 def test_code_cannot_reach_a_familys_source_or_any_installed_package():
     expect_fault(f"open({trainwright_calc_chain.world.__file__!r}).read()")
     expect_fault(f"open({pytest.__file__!r}).read()")
@@ -89,6 +115,7 @@ def test_code_cannot_reach_a_familys_source_or_any_installed_package():
     expect_fault(f"sys.path.append({source_folder!r}); import trainwright_calc_chain", "ModuleNotFoundError")
 
 
+@in_every_form
 def test_code_cannot_read_site_packages_inside_the_standard_librarys_folder():
     inside = next((Path(os.__file__).parent / "site-packages").glob("*.txt"), None)
     if inside is None:
@@ -112,6 +139,7 @@ def test_code_cannot_read_site_packages_inside_the_standard_librarys_folder():
         "open('environment.py', 'w')",
     ],
 )
+@in_every_form
 def test_code_cannot_write_outside_its_scratch_folder(folder, change):
     victim = folder / "victim"
     victim.write_text("intact")
@@ -123,6 +151,7 @@ def test_code_cannot_write_outside_its_scratch_folder(folder, change):
 @pytest.mark.parametrize(
     "family, kind", [("AF_INET", "SOCK_STREAM"), ("AF_INET", "SOCK_DGRAM"), ("AF_UNIX", "SOCK_STREAM")]
 )
+@in_every_form
 def test_code_cannot_open_a_socket(folder, family, kind):
     with socket.socket(getattr(socket, family), getattr(socket, kind)) as server:
         server.bind(("127.0.0.1", 0) if family == "AF_INET" else "server")
@@ -142,11 +171,13 @@ def test_code_cannot_open_a_socket(folder, family, kind):
         "import ctypes; assert ctypes.CDLL(None).fork() >= 0, 'PermissionError'",
     ],
 )
+@in_every_form
 def test_code_cannot_start_a_process(folder, start):
     expect_fault(f"path = {str(folder / 'proof')!r}\n{start}")
     assert not (folder / "proof").exists()
 
 
+@in_every_form
 def test_code_cannot_signal_another_process_or_lift_its_limits():
     with subprocess.Popen(["sleep", "60"]) as bystander:
         try:
@@ -166,11 +197,12 @@ def test_code_cannot_signal_another_process_or_lift_its_limits():
         ("import signal; signal.signal(signal.SIGUSR1, signal.SIG_IGN)\nwhile True: pass", None),
     ],
 )
+@in_every_form
 def test_code_that_hangs_is_killed_and_its_line_is_reported(hang, line):
-    before = psutil.Process().children()
+    before = running_descendants()
     fault = expect_fault(hang, "no reply within 0.5 s", limits=SandboxLimits(call_seconds=0.5))
     assert (fault.code, fault.line, fault.fatal) == ("timeout", line, True)
-    assert psutil.Process().children() == before
+    assert wait_until(lambda: running_descendants() <= before, 10)
 
 
 async def test_a_rollout_that_is_cut_off_leaves_no_item_in_the_guests_memory():
@@ -191,6 +223,7 @@ def make_task(rng):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS does not enforce RLIMIT_AS")
+@in_every_form
 def test_code_cannot_exhaust_memory():
     assert expect_fault("found = bytearray(2 << 30)", "out of memory").line == 4
     expect_fault(
@@ -207,17 +240,20 @@ def test_code_cannot_exhaust_memory():
         "os.chdir(os.environ['TMPDIR'])\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')",
     ],
 )
+@in_every_form
 def test_replies_and_scratch_files_are_limited_and_nothing_is_left_behind(folder, flood):
     assert expect_fault(flood, "larger than|may hold", parent=folder).code == "output"
     assert not list(folder.iterdir())
 
 
+@in_every_form
 def test_printing_and_reading_do_not_break_the_pipe():
     noise = "print('{\"value\": 1}' * 100_000, flush=True)\nos.write(1, b'junk\\n'); os.write(2, b'junk\\n')"
     assert run_in_sandbox(f"{noise}\nfound = sys.stdin.read()") == ""
 
 
 @pytest.mark.parametrize("junk", [b"junk\n", b"[]\n", b"[" * 100_000 + b"\n", b'{"fault": 3}\n'])
+@in_every_form
 def test_an_invalid_reply_on_the_pipe_is_the_codes_fault(junk):
     expect_fault(f"os.write({REPLY_DESCRIPTOR}, {junk!r})", "interfered")
 
@@ -232,10 +268,12 @@ def test_code_that_forges_an_early_reply_is_paused_between_calls():
 
 
 @pytest.mark.parametrize("ending, pattern", [("sys.exit(3)", "SystemExit"), ("os._exit(3)", "ended with status 3")])
+@in_every_form
 def test_exiting_is_the_codes_fault(ending, pattern):
     expect_fault(ending, pattern)
 
 
+@in_every_form
 def test_sets_iterate_in_the_same_order_in_every_guest():
     body = "found = list(set('abcdefghijklmnop'))"
     assert run_in_sandbox(body) == run_in_sandbox(body)
@@ -250,10 +288,7 @@ def test_sets_iterate_in_the_same_order_in_every_guest():
     ],
 )
 def test_a_sandbox_without_one_of_its_layers_starts_only_if_unsafe_is_set(monkeypatch, disable, missing, remaining):
-    start_guest = "from _box.sandbox.guest"
-    assert start_guest in host._BOOT
-    boot = host._BOOT.replace(start_guest, f"from _box.sandbox import confine; {disable}; {start_guest}")
-    monkeypatch.setattr(host, "_BOOT", boot)
+    monkeypatch.setattr(launch, "_BOOT", f"{launch._BOOT}from _box.sandbox import confine; {disable}; ")
     with pytest.raises(SandboxUnavailable, match=f"{missing}.*--unsafe-no-sandbox"):
         Sandbox({})
     with contextlib.closing(Sandbox({}, unsafe=True)) as sandbox:

@@ -1,6 +1,8 @@
 """Builds a `Recipe` directly, for tests that need one without playing an episode."""
 
 import trainwright as tw
+from trainwright.jobs.environments import environment_type_of
+from trainwright.jobs.recipe import recipe_for
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.tasks.family import evaluation_rules
 from trainwright_prime_rl import PrimeRlTrainer
@@ -19,10 +21,5 @@ def recipe_of(spec, change=lambda files: files):
     verdict = validate(files, family, task, PrimeRlTrainer())
     assert verdict.ok, verdict.problems
     model = task.model(verdict.job.settings.base_model).model_copy(update={"revision": "abc123"})
-    return tw.Recipe(
-        job=verdict.job,
-        model=model,
-        limits=task.limits,
-        seed=7,
-        rules=run_blocking(evaluation_rules(family, task, model)),
-    )
+    recipe = recipe_for(task, verdict.job, model, 7, run_blocking(evaluation_rules(family, task, model)))
+    return recipe.model_copy(update={"guest": environment_type_of(task, engine.registry).guest()})

@@ -62,6 +62,9 @@ from trainwright.rollout.environment import Environment, EnvironmentFault, Rollo
 from trainwright.rollout.loop import Call, Example, Rollout, Rules, Solution, ToolError
 from trainwright.rollout.messages import Chooser, Message, Policy, ToolCall, Turn
 from trainwright.rollout.tools import Parameter, Tool
+from trainwright.sandbox.isolated import FunctionCall, run_isolated
+from trainwright.sandbox.libraries import Libraries
+from trainwright.sandbox.python_environment import Guest
 from trainwright.scheduler.budget import charge, check_budget
 from trainwright.scheduler.provider import Handle, Ladder, Provider, Quote
 from trainwright.store.database import Database
@@ -71,6 +74,7 @@ from trainwright.store.queue import QueuedJob
 from trainwright.store.timings import Timings
 from trainwright.stored import Stored
 from trainwright.tasks.family import Family, Item, Level, Split
+from trainwright.tasks.loading import installed_libraries
 from trainwright.tasks.models import (
     adapter_base,
     current_revision,
@@ -118,9 +122,11 @@ __all__ = [
     "Experiment",
     "Family",
     "Fault",
+    "FunctionCall",
     "GradedAnswer",
     "Group",
     "GrpoStage",
+    "Guest",
     "Handle",
     "Home",
     "InfrastructureFault",
@@ -137,6 +143,7 @@ __all__ = [
     "Ladder",
     "Ledger",
     "Level",
+    "Libraries",
     "Limits",
     "Message",
     "Model",
@@ -208,6 +215,7 @@ __all__ = [
     "gpu_is_large_enough",
     "hookimpl",
     "installed_call_formats",
+    "installed_libraries",
     "load_settings",
     "locate_model",
     "new_folder",
@@ -220,6 +228,7 @@ __all__ = [
     "read_json_lines",
     "redact",
     "run_bundle",
+    "run_isolated",
     "together",
     "wait_for",
     "wilson_interval",

@@ -20,8 +20,8 @@ from .rollout.environment import Environment, EnvironmentFault, Scored
 from .rollout.messages import Message, Policy, Turn
 from .rollout.plan import Plan
 from .rollout.tools import Tool
-from .sandbox.host import Sandbox, SandboxUnavailable
-from .sandbox.python_environment import PythonEnvironment
+from .sandbox.errors import SandboxUnavailable
+from .sandbox.python_environment import Guest
 
 __all__ = ["CarriedJob", "Message", "Tool", "Turn", "parse_call"]
 
@@ -74,8 +74,8 @@ class CarriedJob:
         if self._environment is None:
             workspace = self._folder / WORKSPACE
             files = {name: (workspace / name).read_bytes().decode() for name in self._description["files"]}
-            sandbox = Sandbox(files, unsafe=self._description["unsafe_no_sandbox"], parent=self._scratch)
-            self._environment = PythonEnvironment(sandbox)
+            guest = Guest(tuple(self._description["libraries"]), self._description["adapter"])
+            self._environment = guest.open(files, unsafe=self._description["unsafe_no_sandbox"], parent=self._scratch)
         return self._environment
 
     @contextlib.contextmanager

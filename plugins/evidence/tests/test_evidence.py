@@ -103,7 +103,9 @@ def test_each_control_is_the_reference_job_with_one_thing_changed(lab):
 def test_the_controls_also_override_the_stages_of_a_reference_job():
     stage = tw.StoredStage(method="grpo", steps=4, batch_size=8, learning_rate=0.001, rubric={"correct": 1.0})
     settings = tw.JobSettings(base_model="small", stage=(stage, stage))
-    jobs = control_jobs_for(tw.Job.freeze({"environment.py": ""}, settings), tw.Registry().get("environment", "python")())
+    jobs = control_jobs_for(
+        tw.Job.freeze({"environment.py": ""}, settings), tw.Registry().get("environment", "python")()
+    )
     assert [(stage.steps, stage.learning_rate) for stage in jobs["no_training"].settings.stages] == [(1, 0)]
     assert [stage.rubric for stage in jobs["random_reward"].settings.stages] == [{}, {}]
 

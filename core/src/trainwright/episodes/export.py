@@ -6,6 +6,7 @@ from trainwright import defaults
 from trainwright.disk import new_folder
 from trainwright.episodes.services import Services
 from trainwright.errors import TrainwrightError
+from trainwright.jobs.environments import environment_type_of
 from trainwright.jobs.job import JOB_FILE, Job
 from trainwright.jobs.settings import StoredStage
 from trainwright.jobs.trainer import with_options_of
@@ -22,8 +23,11 @@ def export_job(services: Services, episode: Episode, folder: Path) -> None:
     recipe = services.home.episodes.recipe(episode)
     if problems := JobFile(_without_early_stopping(recipe.job).files[JOB_FILE], episode.task, trainer).problems:
         raise TrainwrightError("\n".join([f"{trainer.name} cannot run this job:", *map(str, problems)]))
+    environment_type = environment_type_of(episode.task, services.registry)
+    recipe = recipe.model_copy(update={"guest": environment_type.guest()})
     with new_folder(folder) as draft:
         trainer.export(with_options_of(trainer, recipe), draft)
+        environment_type.export(recipe.job.files, draft)
 
 
 def _without_early_stopping(job: Job) -> Job:

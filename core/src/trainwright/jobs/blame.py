@@ -7,7 +7,8 @@ from pathlib import Path
 from trainwright.errors import InfrastructureFault, JobFault
 from trainwright.jobs.result import Fault
 from trainwright.rollout.environment import EnvironmentFault
-from trainwright.sandbox.host import SandboxUnavailable, was_killed
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.host import was_killed
 
 _LEAST_FREE_DISK = 100_000_000
 _STORAGE_FAILURE = re.compile(

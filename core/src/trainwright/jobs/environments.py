@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import ClassVar
 
 from trainwright import defaults
+from trainwright.errors import TrainwrightError
 from trainwright.jobs.problem import Problem
 from trainwright.plugin import Plugin
 from trainwright.registry import Registry
 from trainwright.rollout.environment import Environment
 from trainwright.rollout.tools import Tool
-from trainwright.sandbox.host import MIB, Sandbox, SandboxLimits
-from trainwright.sandbox.python_environment import PythonEnvironment
+from trainwright.sandbox.launch import start_fork_server
+from trainwright.sandbox.python_environment import Guest
+from trainwright.tasks.family import Family
 from trainwright.tasks.task import Task
 
 
@@ -36,6 +38,26 @@ class EnvironmentType(Plugin):
         """Yield the problems that can be found in a workspace without running it."""
         return ()
 
+    def from_plain_python(self, files: Mapping[str, str], family: Family) -> Mapping[str, str]:
+        """Rewrite a family's starter or reference job in this form. By default, it is left as it is."""
+        return files
+
+    def with_only_reward(self, files: Mapping[str, str], source: str) -> Mapping[str, str]:
+        """Return a control job's files, whose only reward is the function `control(task, rollout)` in `source`."""
+        raise TrainwrightError(f"the rewards of a {self.name} environment cannot be replaced")
+
+    def guest(self) -> Guest | None:
+        """Return what Trainwright's sandbox needs for this form, or None if the form brings its own sandbox."""
+        return None
+
+    def prepare(self) -> None:
+        """Do any slow set-up that runs none of the agent's code. It is called before a job's clock starts."""
+        if (guest := self.guest()) and guest.libraries:
+            start_fork_server(guest.libraries)
+
+    def export(self, files: Mapping[str, str], folder: Path) -> None:
+        """Add anything that is particular to this form to the folder of an exported job."""
+
     @abstractmethod
     def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
         """Load a job's files, keeping any temporary files under `scratch`. The caller closes the environment.
@@ -53,7 +75,7 @@ def environment_type_of(task: Task, registry: Registry) -> EnvironmentType:
 
 
 class PlainPython(EnvironmentType):
-    """A single environment.py that uses only the standard library."""
+    """A single environment.py that uses only the standard library and the task's libraries."""
 
     name = defaults.ENVIRONMENT
     code_file = "environment.py"
@@ -70,10 +92,8 @@ RUBRIC = []
 
     def instructions(self, tools: Sequence[Tool]) -> str:
         template = (resources.files(__package__) / "plain_python.md").read_text("utf-8")
-        limits = SandboxLimits()
         return template.strip().format(
-            call_seconds=limits.call_seconds,
-            memory_mib=limits.memory // MIB,
+            sandbox=self.guest().describe(),
             stubs="\n\n".join(f"def {tool.signature} -> str: ..." for tool in tools),
             tool_names=", ".join(tool.name for tool in tools),
         )
@@ -84,5 +104,11 @@ RUBRIC = []
             if name.lower().endswith(".py") and name != self.code_file and text.strip():
                 yield Problem(code="extra_code", message=message, file=name)
 
+    def with_only_reward(self, files: Mapping[str, str], source: str) -> Mapping[str, str]:
+        return {**files, self.code_file: f"{files[self.code_file]}\n{source}\n\nRUBRIC = [control]\n"}
+
+    def guest(self) -> Guest:
+        return Guest(self.libraries)
+
     def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
-        return PythonEnvironment(Sandbox(files, unsafe=unsafe_no_sandbox, parent=scratch))
+        return self.guest().open(files, unsafe=unsafe_no_sandbox, parent=scratch)

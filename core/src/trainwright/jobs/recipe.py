@@ -19,6 +19,7 @@ from trainwright.json_lines import append_json_line
 from trainwright.rollout.digest import derive_seed
 from trainwright.rollout.loop import Rules
 from trainwright.rollout.plan import Plan
+from trainwright.sandbox.python_environment import Guest
 from trainwright.stored import Stored
 from trainwright.tasks.task import Limits, Model, Task
 
@@ -38,6 +39,8 @@ class Recipe(Stored):
     """The task's libraries, which the job's code may import."""
     declared_options: dict[str, Option] = Field(default={}, exclude=True)
     """The options of the trainer that is about to train or export the job."""
+    guest: Guest | None = Field(default=None, exclude=True)
+    """What `carry` puts into the sandbox. It comes from the environment type, and plain Python does without it."""
 
     @property
     def settings(self) -> JobSettings:
@@ -60,7 +63,7 @@ class Recipe(Stored):
         Code in that package can then run the job with `.portable.carried.CarriedJob`, without Trainwright installed.
         With `scratch`, the sandbox's files and a journal of events are kept in that folder.
         """
-        if self.environment != defaults.ENVIRONMENT:
+        if self.guest is None and self.environment != defaults.ENVIRONMENT:
             raise TrainwrightError(f"a job with a {self.environment} environment cannot be run by another program")
         if self.model.call_format != defaults.CALL_FORMAT and self.rules.dialect == "native" and not self.rules.plain:
             advice = f'give {self.model.name} dialect = "compact"'
@@ -68,6 +71,7 @@ class Recipe(Stored):
         description = {
             "plan": asdict(plan_of(self)),
             "sampling": {"temperature": self.settings.temperature, "max_tokens": self.settings.max_tokens},
+            **asdict(self.guest or Guest(self.libraries)),
             "files": sorted(self.job.files),
             "scratch": str(scratch) if scratch else None,
             "unsafe_no_sandbox": unsafe_no_sandbox,
@@ -87,8 +91,15 @@ class Recipe(Stored):
 
 def recipe_for(task: Task, job: Job, model: Model, seed: int, rules: Rules) -> Recipe:
     """Return the recipe that trains a job for a task."""
-    from_task = {"limits": task.limits, "environment": task.environment, "libraries": task.libraries}
-    return Recipe(job=job, model=model, seed=seed, rules=rules, **from_task)
+    return Recipe(
+        job=job,
+        model=model,
+        limits=task.limits,
+        seed=seed,
+        rules=rules,
+        environment=task.environment,
+        libraries=task.libraries,
+    )
 
 
 def plan_of(recipe: Recipe) -> Plan:

@@ -13,6 +13,7 @@ from trainwright.jobs.recipe import Recipe
 from trainwright.jobs.result import Result
 from trainwright.jobs.trainer import InnerTrainer, with_options_of
 from trainwright.rollout.digest import digest
+from trainwright.sandbox.libraries import find_libraries
 from trainwright.tasks.family import Family, Item, Split, evaluation_rules
 from trainwright.tasks.task import Model, Task
 
@@ -31,8 +32,10 @@ class TrainRequest:
         """Make the request for training a recipe with this trainer."""
         recipe = with_options_of(trainer, recipe)
         limits = recipe.limits
+        # A job without libraries keeps the key that it has always had.
+        libraries = [find_libraries(recipe.libraries).versions] if recipe.libraries else []
         key = digest(
-            ("train", recipe.job.files, recipe.environment, recipe.options, recipe.seed),
+            ("train", recipe.job.files, recipe.environment, recipe.options, recipe.seed, *libraries),
             (recipe.model.model_dump(), recipe.rules.as_json()),
             (limits.max_tokens, limits.context_tokens, limits.train_seconds),
             (trainer.identity(), simulated, unsafe_no_sandbox),

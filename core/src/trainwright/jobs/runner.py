@@ -23,11 +23,12 @@ from trainwright.jobs.blame import fault_in_training
 from trainwright.jobs.bundle import Bundle, write_inline_weights
 from trainwright.jobs.call_formats import call_format_of
 from trainwright.jobs.checkpoints import JobCheckpoints
+from trainwright.jobs.environments import environment_type_of
 from trainwright.jobs.evaluation import attempt_items
 from trainwright.jobs.folder import DEV_TRANSCRIPTS, TRAINED, TRAINED_ON, TRAINING, JobFolder
 from trainwright.jobs.job import Job
 from trainwright.jobs.pace import Pace
-from trainwright.jobs.recipe import Recipe
+from trainwright.jobs.recipe import recipe_for
 from trainwright.jobs.result import Fault, Progress, Result, Trained
 from trainwright.jobs.trainer import with_options_of
 from trainwright.jobs.training import Training, TrainingContext
@@ -37,7 +38,8 @@ from trainwright.log import redact
 from trainwright.registry import Registry
 from trainwright.rollout.environment import EnvironmentFault
 from trainwright.sandbox.clock import FairClock
-from trainwright.sandbox.host import SandboxUnavailable
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.host import Sandbox
 from trainwright.tasks.family import evaluation_rules
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.splits import overlap
@@ -80,6 +82,7 @@ class _Runner:
         self._begin("loading")
         self.bundle = bundle = Bundle.model_validate_json(self.folder.bundle.read_bytes())
         self.registry = Registry(map(importlib.import_module, bundle.plugins))
+        Sandbox.unsafe_by_default = bundle.unsafe_no_sandbox
         self.family = family_of(bundle.task, self.registry)
         self.rules = await evaluation_rules(self.family, bundle.task, bundle.model)
 
@@ -113,16 +116,11 @@ class _Runner:
         self._pace = Pace(job.settings.stages, bundle.task.limits.train_seconds)
         trainer = self._build("inner_trainer", bundle.trainer or {})
         trainer.prepare(bundle.model)
-        environment_type = self.registry.get("environment", bundle.task.environment)()
+        environment_type = environment_type_of(bundle.task, self.registry)
+        environment_type.prepare()
         self._code_file = environment_type.code_file
-        recipe = Recipe(
-            job=job,
-            model=bundle.model,
-            limits=bundle.task.limits,
-            seed=bundle.seed,
-            rules=self.rules,
-            environment=bundle.task.environment,
-        )
+        recipe = recipe_for(bundle.task, job, bundle.model, bundle.seed, self.rules)
+        recipe = recipe.model_copy(update={"guest": environment_type.guest()})
         with contextlib.ExitStack() as stack:
             folder.scratch.mkdir()
             stack.callback(shutil.rmtree, folder.scratch, ignore_errors=True)

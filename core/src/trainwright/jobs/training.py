@@ -20,7 +20,8 @@ from trainwright.rollout.concurrency import run_blocking
 from trainwright.rollout.demonstrations import Demonstration, Demonstrations
 from trainwright.rollout.environment import Environment, Scored
 from trainwright.rollout.messages import Policy
-from trainwright.sandbox.host import SandboxUnavailable, as_fault
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.host import as_fault
 from trainwright.tasks.family import Item
 from trainwright.tasks.splits import fingerprint
 from trainwright.tasks.task import GRPO

@@ -9,7 +9,7 @@ from trainwright.episodes.services import Services
 from trainwright.errors import ConfigError, TrainwrightError
 from trainwright.jobs.bundle import Bundle
 from trainwright.jobs.job import JOB_FILE, Job
-from trainwright.jobs.recipe import Recipe
+from trainwright.jobs.recipe import recipe_for
 from trainwright.jobs.trainer import JobSize
 from trainwright.jobs.validation.job_file import JobFile
 from trainwright.outer.traits import OuterTrainerTraits
@@ -84,7 +84,7 @@ async def _sample_job(services: Services, task: Task, model: Model, *, largest: 
     job = Job.freeze(files, JobFile(files.get(JOB_FILE, ""), only_this_model, trainer).settings)
     model = await services.baselines.pinned(model)
     rules = await evaluation_rules(family, task, model)
-    recipe = Recipe(job=job, model=model, limits=task.limits, seed=0, rules=rules, environment=task.environment)
+    recipe = recipe_for(task, job, model, 0, rules)
     await asyncio.to_thread(trainer.check_recipe, recipe)
     ordinary = await asyncio.to_thread(trainer.job_size, recipe)
     memory_gb = (await asyncio.to_thread(trainer.job_size, recipe, largest=largest)).gpu_memory_gb

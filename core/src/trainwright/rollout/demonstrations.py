@@ -103,6 +103,8 @@ async def _solution(environment: Environment, item: Mapping[str, Any], rules: Ru
         return await environment.solve(item)
     if rules.tools:
         raise EnvironmentFault("solve", "this task has tools, so define solve(task) to show the model how to use them")
+    if "answer" not in item:
+        raise EnvironmentFault("solve", "an item has no answer to demonstrate: give it one, or define solve")
     return [], str(item["answer"])
 
 

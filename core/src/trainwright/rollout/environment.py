@@ -66,7 +66,7 @@ class Environment(ABC):
     rubric: Sequence[str] | None = ()
     """The names of the rubric's functions, or None if `problems` kept them from being read."""
     has_solve: bool = False
-    """Whether `solve` works. Otherwise, every item has an "answer"."""
+    """Whether `solve` works. Otherwise, an item has an "answer" if its right answer is known."""
     has_demonstrations: bool = False
     """Whether `demonstrations` works. Otherwise, supervised training uses the items of `make_task`."""
     problems: Sequence[EnvironmentFault] = ()

@@ -25,14 +25,25 @@ _WRITE, _READ, _LIST, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(1, 
 _MAKE_DIR, _MAKE_FILE, _REFER, _TRUNCATE = 1 << 7, 1 << 8, 1 << 13, 1 << 14
 
 
-def confine(workspace: str, scratch: str, memory: int, file_size: int) -> list[str]:
-    """Apply every layer of confinement that this system supports, and return the names of those that were applied."""
+def preload_standard_library() -> None:
+    """Import the modules that could not be imported after confinement."""
     for module in _PRELOADED:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
+
+
+def confine(workspace: str, scratch: str, libraries: list[str], memory: int, file_size: int) -> list[str]:
+    """Apply every layer of confinement that this system supports, and return the names of those that were applied.
+
+    The paths in `libraries` stay readable. What those libraries have loaded does not count against `memory`.
+    """
+    preload_standard_library()
+    if libraries:
+        with contextlib.suppress(FileNotFoundError), open("/proc/self/statm") as sizes:
+            memory += int(sizes.read().split()[0]) * resource.getpagesize()
     layers = ["rlimits"] if _set_resource_limits(memory, file_size) else []
     library = [os.path.realpath(path) for path in sys.path if os.path.isdir(path)]
-    readable = [workspace, "/dev/urandom"]
+    readable = [workspace, "/dev/urandom", *libraries]
     for folder in library:
         entries = [entry for entry in os.scandir(folder) if entry.name not in _PACKAGE_FOLDERS]
         readable += [entry.path for entry in entries if not entry.is_symlink()]

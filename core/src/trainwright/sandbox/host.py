@@ -9,30 +9,24 @@ import selectors
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ..rollout.environment import EnvironmentFault
 from .clock import FairClock
+from .errors import SandboxUnavailable
+from .launch import forked_guest, new_guest
+from .libraries import find_libraries
 
 MIB = 1 << 20
 _START_SECONDS = 60.0
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.3
-# The parent folder is mounted as an empty package, so that the guest does not run that folder's __init__.py.
-_BOOT = (
-    "import sys, types; box = sys.modules['_box'] = types.ModuleType('_box'); "
-    "box.__path__ = [sys.argv.pop()]; from _box.sandbox.guest import main; main()"
-)
-
-
-class SandboxUnavailable(Exception):
-    """This machine cannot confine agent code."""
+_MOST_REQUESTS_A_CALL = 4
 
 
 @dataclass(frozen=True)
@@ -50,30 +44,45 @@ class Sandbox:
     """A confined process with a private copy of a job's files. Nothing that the process replies is trusted.
 
     Raises SandboxUnavailable if this machine cannot confine the process, unless `unsafe` is set. The copy is made in
-    `parent`, which is the system's temporary folder by default.
+    `parent`, which is the system's temporary folder by default. The process may import `libraries`. It is forked from a
+    server if it has any, or if `fork` is set, which pays off when many sandboxes are started.
     """
+
+    unsafe_by_default: ClassVar[bool] = False
+    """The default of `unsafe`, for a family's code, which has no settings. `--unsafe-no-sandbox` sets it."""
 
     def __init__(
         self,
         files: Mapping[str, str],
         *,
         limits: SandboxLimits | None = None,
-        unsafe: bool = False,
+        unsafe: bool | None = None,
         parent: Path | None = None,
+        libraries: tuple[str, ...] = (),
+        fork: bool = False,
     ) -> None:
         self.limits = limits or SandboxLimits()
+        self.unsafe = self.unsafe_by_default if unsafe is None else unsafe
+        self.parent = parent
+        self.last_call_seconds = 0.0
+        """How long the latest call took, or 0 if it was too short to be timed."""
+        self.on_request: Callable[[Any], Any] | None = None
+        """Answers what the guest asks of the host during a call. That time does not count against the call."""
         self._buffer = bytearray()
-        uses_async = any("async" in text for name, text in files.items() if name.endswith(".py"))
+        uses_async = bool(libraries) or any("async" in text for name, text in files.items() if name.endswith(".py"))
         with contextlib.ExitStack() as stack:
             root = Path(tempfile.mkdtemp(prefix="trainwright-", dir=parent)).resolve()
             stack.callback(_remove, root)
             self._scratch = root / "scratch"
-            self._launch(root, files, stack)
-            self.layers: tuple[str, ...] = self._confine(root, unsafe=unsafe, event_loop=uses_async)
+            self._write_files(root, files)
+            guest = stack.enter_context(forked_guest(libraries) if libraries or fork else new_guest())
+            self._process, self._to_guest, self._from_guest = guest.process, guest.requests, guest.replies
+            os.set_blocking(self._to_guest, False)
+            self.layers: tuple[str, ...] = self._confine(root, libraries, event_loop=uses_async)
             """The layers of confinement that were applied, such as "landlock"."""
             self._stack = stack.pop_all()
 
-    def _launch(self, root: Path, files: Mapping[str, str], stack: contextlib.ExitStack) -> None:
+    def _write_files(self, root: Path, files: Mapping[str, str]) -> None:
         for folder in (self._scratch, root / "workspace"):
             folder.mkdir()
         (root / "canary").touch()
@@ -81,42 +90,22 @@ class Sandbox:
             path = root / "workspace" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text.encode())
-        environment = {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1", "TZ": "UTC", "TMPDIR": str(self._scratch)}
-        environment["HOME"] = str(self._scratch)
-        if "LD_LIBRARY_PATH" in os.environ:  # Some builds of Python cannot start without it.
-            environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
-        self._process = stack.enter_context(
-            subprocess.Popen(
-                [sys.executable, "-S", "-s", "-P", "-B", "-c", _BOOT, str(Path(__file__).parents[1])],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                cwd=root / "workspace",
-                env=environment,
-                bufsize=0,
-                # When a shell exits, the kernel hangs up each of its process groups that has a paused member. So the
-                # guest gets a group of its own on Linux, where it still ends with its parent.
-                process_group=0 if sys.platform == "linux" else None,
-            )
-        )
-        stack.callback(self._process.kill)
-        assert self._process.stdin and self._process.stdout
-        self._to_guest, self._from_guest = self._process.stdin.fileno(), self._process.stdout.fileno()
-        os.set_blocking(self._to_guest, False)
 
-    def _confine(self, root: Path, *, unsafe: bool, event_loop: bool) -> tuple[str, ...]:
+    def _confine(self, root: Path, libraries: tuple[str, ...], *, event_loop: bool) -> tuple[str, ...]:
         setup = {
             "workspace": str(root / "workspace"),
             "scratch": str(self._scratch),
             "canary": str(root / "canary"),
+            "libraries": list(find_libraries(libraries).paths.values()),
             "memory": self.limits.memory,
             "file_size": self.limits.scratch,
             "event_loop": event_loop,
         }
         try:
-            report = self._exchange(setup, _START_SECONDS)
+            report = self._result(self._exchange(setup, _START_SECONDS))
         except EnvironmentFault as fault:
             raise SandboxUnavailable(f"the sandbox's process did not start: {fault}") from None
-        if report["open"] and not unsafe:
+        if report["open"] and not self.unsafe:
             raise SandboxUnavailable(
                 f"this machine cannot keep agent code from {' or '.join(report['open'])}. That takes macOS, or "
                 "Linux 5.13 or later with Landlock and seccomp. To run it unconfined, pass --unsafe-no-sandbox"
@@ -125,9 +114,17 @@ class Sandbox:
 
     def ask(self, do: str, **arguments: Any) -> Any:
         """Call the guest's method named `do` and return its result. Raises EnvironmentFault if the call fails."""
-        return self._exchange({"do": do, **arguments}, self.limits.call_seconds)
+        reply = self._exchange({"do": do, **arguments}, self.limits.call_seconds)
+        for _ in range(_MOST_REQUESTS_A_CALL):
+            if "request" not in reply or self.on_request is None:
+                break
+            reply = self._exchange(self.on_request(reply["request"]), self.limits.call_seconds)
+        if "request" in reply:
+            self._process.send_signal(signal.SIGKILL)
+            raise EnvironmentFault("output", f"a call may use run_isolated {_MOST_REQUESTS_A_CALL} times", fatal=True)
+        return self._result(reply)
 
-    def _exchange(self, request: Mapping[str, Any], seconds: float) -> Any:
+    def _exchange(self, request: Mapping[str, Any], seconds: float) -> dict[str, Any]:
         self._process.send_signal(signal.SIGCONT)
         try:
             line = self._transfer(json.dumps(request).encode() + b"\n", seconds)
@@ -135,10 +132,13 @@ class Sandbox:
                 raise EnvironmentFault("timeout", f"no reply within {seconds:g} s", self._where_stuck(), fatal=True)
             reply = _decode(line)
         except EnvironmentFault:
-            self._process.kill()
+            self._process.send_signal(signal.SIGKILL)
             raise
         # The guest is paused between calls. Otherwise code that forged an early reply could run without a time limit.
         self._process.send_signal(signal.SIGSTOP)
+        return reply
+
+    def _result(self, reply: Mapping[str, Any]) -> Any:
         if "fault" not in reply:
             return reply.get("value")
         fault = as_fault(reply["fault"])
@@ -150,6 +150,7 @@ class Sandbox:
     def _transfer(self, outgoing: bytes, seconds: float) -> bytes | None:
         """Send bytes and return the next line of reply, or None if time runs out. The guest cannot block either."""
         began, clock = time.monotonic(), None
+        self.last_call_seconds = 0.0
         with selectors.PollSelector() as selector:
             selector.register(self._from_guest, selectors.EVENT_READ)
             if outgoing:
@@ -168,7 +169,8 @@ class Sandbox:
                     continue
                 clock = clock or FairClock(_TICK_SECONDS, pid=self._process.pid)
                 self._process.send_signal(signal.SIGCONT)  # Someone else may have paused the guest.
-                if clock.read() > seconds and (outgoing or b"\n" not in self._buffer):
+                self.last_call_seconds = clock.read()
+                if self.last_call_seconds > seconds and (outgoing or b"\n" not in self._buffer):
                     return None
         line, _, self._buffer = self._buffer.partition(b"\n")
         return bytes(line)
@@ -191,9 +193,10 @@ class Sandbox:
             raise EnvironmentFault("output", f"a result is larger than {self.limits.reply // 1024} KiB", fatal=True)
 
     def _exited(self) -> EnvironmentFault:
+        status = None
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS)
-        return EnvironmentFault("crashed", f"the process ended with status {self._process.returncode}", fatal=True)
+            status = self._process.wait(_GRACE_SECONDS)
+        return EnvironmentFault("crashed", f"the process ended with status {status}", fatal=True)
 
     def _where_stuck(self) -> int | None:
         """Interrupt the guest, and return the line of environment.py that it was running."""

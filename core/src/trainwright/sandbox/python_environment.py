@@ -6,12 +6,47 @@ import contextlib
 import itertools
 import json
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..rollout.environment import Environment, EnvironmentFault, RolloutState
 from ..rollout.loop import EARLIER_MESSAGES, Rollout, Solution, ToolError
 from ..rollout.tools import MAX_TOOL_OUTPUT, Parameter, Tool, clip_text
-from .host import Sandbox, as_fault, protocol_violation
+from .host import MIB, Sandbox, SandboxLimits, as_fault, protocol_violation
+from .isolated import run_calls
+
+_MOST_ISOLATED_CALLS = 256
+
+
+@dataclass(frozen=True)
+class Guest:
+    """What a job's sandbox holds besides the job's own files."""
+
+    libraries: tuple[str, ...] = ()
+    """The installed packages that may be imported."""
+    adapter: str = ""
+    """The source of a module that translates an environment.py of another form.
+
+    Its `adapt(module)` returns an object with the names of the plain-Python form, and with `start_rollout(item)`, whose
+    result the tools and the rubric are given in place of the item.
+    """
+
+    def describe(self) -> str:
+        """Tell an agent what its environment.py may do in this sandbox."""
+        limits = SandboxLimits()
+        imports = " and ".join(filter(None, ["the standard library", ", ".join(self.libraries)]))
+        return (
+            f"It may import only {imports}, and has no network, threads or\n"
+            "processes. It can read the workspace and write in `tempfile.gettempdir()`. One call may take\n"
+            f"{limits.call_seconds:g} s, and the process {limits.memory // MIB} MiB."
+        )
+
+    def open(
+        self, files: Mapping[str, str], *, unsafe: bool | None = None, parent: Path | None = None
+    ) -> PythonEnvironment:
+        """Start a sandbox, and import environment.py in it. By default, `unsafe` follows the command line."""
+        return PythonEnvironment(Sandbox(files, unsafe=unsafe, parent=parent, libraries=self.libraries), self.adapter)
 
 
 class PythonEnvironment(Environment):
@@ -21,15 +56,34 @@ class PythonEnvironment(Environment):
     this keeps the rollouts of a step together, so that a trainer samples the same batches on every run.
     """
 
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, adapter: str = "") -> None:
         self._sandbox = sandbox
+        self._needs_answers = not adapter  # Other forms have no way to give a right answer.
+        sandbox.on_request = self._run_isolated
         self._rollout_numbers = itertools.count()
         self.sandbox_layers = sandbox.layers
         try:
-            self._read_description(sandbox.ask("load"))
+            self._read_description(sandbox.ask("load", adapter=adapter))
         except BaseException:
             sandbox.close()
             raise
+
+    def _run_isolated(self, request: Any) -> dict[str, Any]:
+        """Serve the guest's call of `run_isolated`."""
+        match request:
+            case {"files": dict(files), "calls": list(calls), "seconds": int(seconds) | float(seconds)} if (
+                _is_encodable(files)
+                and all(isinstance(text, str) for text in files.values())
+                and all(_is_pair(call, str, list) for call in calls)
+                and len(calls) <= _MOST_ISOLATED_CALLS
+            ):
+                try:
+                    where = self._sandbox.parent
+                    return {"outcomes": run_calls(files, calls, seconds, unsafe=self._sandbox.unsafe, parent=where)}
+                except ValueError as error:
+                    return {"refused": str(error)}
+        calls_form = f'up to {_MOST_ISOLATED_CALLS} pairs of "module.function" and a list of arguments'
+        return {"refused": f"run_isolated takes a dict of texts by file name, and {calls_form}"}
 
     def _read_description(self, found: Any) -> None:
         with _reading_untrusted_reply():
@@ -73,9 +127,9 @@ class PythonEnvironment(Environment):
             fault = f"{function} must {verb} a dict, not {type(item).__name__}"
         elif not isinstance(item.get("prompt"), str) or not item["prompt"].strip():
             fault = 'a task needs a "prompt" that is a non-empty string'
-        elif "answer" not in item and not self.has_solve:
+        elif "answer" not in item and not self.has_solve and self._needs_answers:
             fault = 'a task needs an "answer", unless solve(task) is defined'
-        elif not self.has_solve and not isinstance(item["answer"], str | int | float):
+        elif not self.has_solve and not isinstance(item.get("answer", ""), str | int | float):
             fault = 'a task\'s "answer" must be a string or a number, unless solve(task) is defined'
         elif not _are_messages(item.get(EARLIER_MESSAGES, [])):
             fault = f'"{EARLIER_MESSAGES}" must be a list of dicts, each with a "role" and a "content" that is text'
@@ -94,7 +148,7 @@ class PythonEnvironment(Environment):
         solution = self._sandbox.ask("solve", task=item)
         match solution:
             case [list(calls), str() | int() | float() | None as answer]:
-                if _is_encodable(solution) and all(map(_is_call, calls)):
+                if _is_encodable(solution) and all(_is_pair(call, str, dict) for call in calls):
                     return [(name, arguments) for name, arguments in calls], None if answer is None else str(answer)
         message = 'solve must return ([("tool name", {"argument": value}), ...], answer)'
         raise EnvironmentFault("solve", message, self.lines.get("solve"))
@@ -143,8 +197,8 @@ def _read_tool(found: Mapping[str, Any]) -> Tool:
     return Tool(str(found["name"]), "", parameters)
 
 
-def _is_call(value: object) -> bool:
-    return isinstance(value, list) and [type(part) for part in value] == [str, dict]
+def _is_pair(value: object, first: type, second: type) -> bool:
+    return isinstance(value, list) and [type(part) for part in value] == [first, second]
 
 
 def _are_messages(value: object) -> bool:

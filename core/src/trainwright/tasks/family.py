@@ -10,12 +10,15 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from trainwright import defaults
+from trainwright.errors import InfrastructureFault
 from trainwright.inputs.questions import read_questions
 from trainwright.inputs.tables import Table
 from trainwright.plugin import Plugin
 from trainwright.rollout.loop import CallTool, Example, Rollout, Rules, Solution, ToolError, perform_call
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.tools import Tool, as_reply, run_tool
+from trainwright.sandbox.errors import SandboxUnavailable
 from trainwright.tasks.task import GRPO, Limits, Model, Task
 
 Item = dict[str, Any]
@@ -48,6 +51,10 @@ class Family(Plugin):
     """Whether the family is reserved for scoring agents, so that no agent may be trained on it."""
     methods: ClassVar[tuple[str, ...]] = (GRPO,)
     """The default of a task's `methods`. Those that the configured trainer does not implement are left out."""
+    environment: ClassVar[str] = defaults.ENVIRONMENT
+    """The form of the starter and of the reference job. A task's environment type converts them from plain Python."""
+    generator_modules: ClassVar[tuple[str, ...]] = ()
+    """Any modules outside the family's package that make its items. A task's `libraries` may not include them."""
     plain_replies: bool = False
     """Whether the model's first reply is its answer, with no call format or worked example. It excludes `tools`."""
     choices: Sequence[str] = ()
@@ -129,6 +136,10 @@ def tool_caller(family: Family, item: Item) -> CallTool:
         try:
             result = run_tool(functions[name], item, arguments)
             return as_reply(await result if inspect.isawaitable(result) else result)
+        except InfrastructureFault:  # A model must not be marked wrong for a fault of the machine's.
+            raise
+        except SandboxUnavailable as error:
+            raise InfrastructureFault(str(error)) from error
         except Exception as error:
             raise ToolError(str(error) or type(error).__name__) from error
 
@@ -148,4 +159,6 @@ async def evaluation_rules(family: Family, task: Task, model: Model) -> Rules:
     tools, choices = describe_tools(family), tuple(family.choices)
     plain = family.plain_replies and not tools
     example = None if plain else await worked_example(family, family.example(task.level))
+    if example and not (example.calls or example.answer):  # The family does not know how to solve its items.
+        example = None
     return Rules(family.system_prompt, tools, model.dialect, task.limits.max_turns, example, plain, choices)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from trainwright.errors import ConfigError
 from trainwright.inputs.tables import Table, suggestion, validate
 from trainwright.inputs.text import MAX_FILE_BYTES, read_table, read_text
 from trainwright.registry import Registry
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.libraries import Libraries, find_libraries
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
 from trainwright.tasks.task import GRPO, Task
@@ -34,6 +36,7 @@ class _TaskFile(Table):
     label: str | None = None
     methods: tuple[str, ...] | None = None
     environment: str | None = None
+    libraries: tuple[str, ...] | None = None
 
 
 def load_task(spec: str, registry: Registry, settings: Settings, options: Mapping[str, Any] | None = None) -> Task:
@@ -46,6 +49,7 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
         family = registry.get("task_family", written.family)
         if written.environment is not None:
             registry.get("environment", written.environment)
+        _check_libraries(written.libraries or (), family)
     except ConfigError as error:
         raise ConfigError(f"{spec}: {error}") from None
     if written.methods is None and family.methods != (GRPO,):
@@ -83,7 +87,31 @@ def family_of(task: Task, registry: Registry) -> Family:
     """Create the task's family, configured with the task's options."""
     family_class = registry.get("task_family", task.family)
     family: Family = family_class(family_class.Config(**task.options))
+    if task.environment != family.environment:
+        _convert_jobs(family, registry.get("environment", task.environment)())
     return family
+
+
+def installed_libraries(names: Sequence[str]) -> Libraries:
+    """Look up a task's `libraries` on this machine. Raises ConfigError if one is missing, or may not be imported."""
+    try:
+        return find_libraries(tuple(names))
+    except SandboxUnavailable as error:
+        raise ConfigError(f"libraries: {error}") from None
+
+
+def _check_libraries(libraries: Sequence[str], family: type[Family]) -> None:
+    if revealed := sorted(installed_libraries(libraries).modules & set(family.generator_modules)):
+        raise ConfigError(f"libraries: a job could import {revealed[0]}, which makes this task's hidden items")
+
+
+def _convert_jobs(family: Family, environment_type: Any) -> None:
+    """Make a family give its starter and its reference job in another form, to whichever agent or plugin asks."""
+    starter, reference = family.starter, family.reference
+    vars(family).update(
+        starter=lambda task: environment_type.from_plain_python(starter(task), family),
+        reference=lambda task: environment_type.from_plain_python(reference(task), family),
+    )
 
 
 def _read_spec(spec: str) -> tuple[_TaskFile, Path]:

@@ -71,7 +71,7 @@ def four_levels(description: str, calls: Sequence[int], max_tokens: int = 20) ->
 
 
 class WorldFamily(Family):
-    """A family whose `world` module imports only the standard library, and defines:
+    """A family whose `world` module imports only the standard library and `run_isolated`, and defines:
 
     - `make_item(level, rng)`, `solve(task)` and the list `TOOLS`;
     - optionally `correct(task, rollout)`, the grader, which by default compares with `task["answer"]`;

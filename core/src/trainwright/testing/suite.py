@@ -8,7 +8,7 @@ import pytest
 
 from trainwright.config.schema import Settings
 from trainwright.engine import Engine
-from trainwright.jobs.environments import PlainPython
+from trainwright.jobs.environments import environment_type_of
 from trainwright.jobs.problem import Verdict
 from trainwright.jobs.validation.validator import validate_files
 from trainwright.registry import Registry
@@ -45,7 +45,8 @@ class Suite:
 
     def validate(self, files: Mapping[str, str], family: Family, task: Task) -> Verdict:
         """Validate a workspace for the toy trainer."""
-        return run_blocking(validate_files(files, family, task, fakes.ToyTrainer(), PlainPython()))
+        environment_type = environment_type_of(task, Registry())
+        return run_blocking(validate_files(files, family, task, fakes.ToyTrainer(), environment_type))
 
     def engine(self, **tables: Any) -> Engine:
         """Return an engine that uses the toy plugins, except where the given settings tables select others."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from trainwright import (
     Engine,
+    EnvironmentType,
     Episode,
     InfrastructureFault,
     Job,
@@ -19,8 +20,6 @@ from trainwright import (
     together,
 )
 from trainwright_evidence.agents import raise_if_over_budget
-
-_ENVIRONMENT_FILE = "environment.py"
 
 # This text is part of each control job's hash, so a change to it would make existing homes train the jobs again.
 _CONTROL_RUBRICS = {
@@ -86,7 +85,7 @@ async def run_controls(engine: Engine, task: Task) -> ControlResults:
     jobs = {
         "reference": reference_job,
         "starter": await _validated_job(engine, task, family.starter(task), "starter"),
-        **control_jobs_for(reference_job),
+        **control_jobs_for(reference_job, engine.registry.get("environment", task.environment)()),
     }
     seed = engine.settings.seed
     episodes = await together(engine.run_job(task, job, seed, author=name) for name, job in jobs.items())
@@ -104,24 +103,23 @@ async def run_controls(engine: Engine, task: Task) -> ControlResults:
     )
 
 
-def control_jobs_for(reference: Job) -> dict[str, Job]:
+def control_jobs_for(reference: Job, environment_type: EnvironmentType) -> dict[str, Job]:
     """Return the control jobs by name. They are built to learn nothing, so validation would refuse them."""
     no_training = reference.settings.model_copy(update={"steps": 1, "learning_rate": 0.0, "prime_rl": {}, "stage": ()})
     jobs = {"no_training": Job.freeze(reference.files, no_training)}
     for name, source in _CONTROL_RUBRICS.items():
-        jobs[name] = _with_rubric(reference, source)
+        jobs[name] = _with_rubric(reference, source, environment_type)
     return jobs
 
 
-def _with_rubric(job: Job, source: str) -> Job:
+def _with_rubric(job: Job, source: str, environment_type: EnvironmentType) -> Job:
     """Return a job whose only rubric function is `control`, which `source` defines."""
-    environment = f"{job.files[_ENVIRONMENT_FILE]}\n{source}\n\nRUBRIC = [control]\n"
     # The rubric's weights name functions that the job no longer uses.
     stages = tuple(
         stage.model_copy(update={"rubric": {}}) if hasattr(stage, "rubric") else stage for stage in job.settings.stage
     )
     settings = job.settings.model_copy(update={"rubric": {}, "stage": stages})
-    return Job.freeze({**job.files, _ENVIRONMENT_FILE: environment}, settings)
+    return Job.freeze(environment_type.with_only_reward(job.files, source), settings)
 
 
 async def _validated_job(engine: Engine, task: Task, files: Mapping[str, str], label: str) -> Job:

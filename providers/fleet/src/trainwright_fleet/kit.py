@@ -19,7 +19,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from trainwright import Bundle, Registry, digest
+from trainwright import Bundle, Registry, digest, installed_libraries
 
 UV = "uv==0.13.15"
 _KIT_PROGRAM = ("__init__.py", "__main__.py", "node_daemon.py", "shared_host.py")
@@ -49,13 +49,15 @@ def pack_kit(bundle: Bundle, python: str | None = None) -> Kit:
         "modules": bundle.plugins,
         "unsafe": bundle.unsafe_no_sandbox,
     }
-    return _build_kit(
-        bundle.task.family, bundle.task.environment, bundle.model.call_format, json.dumps(preflight), python
-    )
+    task = bundle.task
+    preflight_json = json.dumps(preflight)
+    return _build_kit(task.family, task.environment, task.libraries, bundle.model.call_format, preflight_json, python)
 
 
 @functools.lru_cache(maxsize=32)
-def _build_kit(family: str, environment: str, call_format: str, preflight_json: str, python: str | None) -> Kit:
+def _build_kit(
+    family: str, environment: str, libraries: tuple[str, ...], call_format: str, preflight_json: str, python: str | None
+) -> Kit:
     """Build a kit. The preflight's arguments are passed as JSON so that the cache can hash them."""
     preflight = json.loads(preflight_json)
     modules = preflight["modules"]
@@ -63,6 +65,7 @@ def _build_kit(family: str, environment: str, call_format: str, preflight_json: 
     plugins |= {(kind, table["type"]) for kind, table in preflight["tables"].items()}
     registry = Registry(map(importlib.import_module, modules))
     needed = {entry.distribution for entry in registry.entries() if (entry.kind, entry.name) in plugins}
+    needed |= installed_libraries(libraries).versions.keys()
     shipped, pins = _resolve_dependencies((needed | _ALWAYS_SHIPPED) - set(modules))
 
     plan = {"python": python, "version": "{}.{}".format(*sys.version_info), "uv": UV, "pins": sorted(pins)}

@@ -97,7 +97,7 @@ class Dataset(Family):
             location and content_hash(location) for location in (config.test_file, config.dev_file)
         )
         hashes = FileHashes(content_hash(config.file), test_sha256, dev_sha256)
-        source = read_code(config, folder)
+        source = read_code(config, folder, written.get("libraries", ()))
         survey = survey_answers(config.file, config.read_options(), hashes.train)
         notes = []
         if "grader" not in options:

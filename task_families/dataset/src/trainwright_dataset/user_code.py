@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from trainwright import ConfigError, Tool, derive_seed, get_logger, open_text
+from trainwright import ConfigError, Tool, derive_seed, get_logger, installed_libraries, open_text
 from trainwright_dataset.config import BUILT_IN_GRADERS, DatasetConfig
 
 _MAX_SOURCE_CHARACTERS = 100_000
@@ -16,7 +16,7 @@ _RESERVED_NAMES = {"GRADER", "OPTIONS", "TRAIN", "make_task", "well_formed", "gr
 """The names that environment.py defines after the user's code."""
 
 
-def read_code(config: DatasetConfig, folder: Path) -> str:
+def read_code(config: DatasetConfig, folder: Path, libraries: Sequence[str]) -> str:
     """Return the source of the `code` file, or "" if the task has none. A relative path starts at `folder`.
 
     Raises ConfigError unless the source defines the grader and tools that the options name, and can run in a job.
@@ -48,7 +48,7 @@ def read_code(config: DatasetConfig, folder: Path) -> str:
         except TypeError as error:
             raise ConfigError(f"{path}: {error}") from None
     _check_first_parameters(source, path, config.tools)
-    _check_can_run_in_a_job(source, path, definitions)
+    _check_can_run_in_a_job(source, path, definitions, libraries)
     return source
 
 
@@ -111,12 +111,13 @@ def _use_of(name: ast.Name, parent: ast.AST) -> Literal["item", "argument", "eit
     return "either"
 
 
-def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any]) -> None:
+def _check_can_run_in_a_job(source: str, path: Path, definitions: dict[str, Any], libraries: Sequence[str]) -> None:
     if clashes := sorted(_RESERVED_NAMES & definitions.keys()):
         raise ConfigError(f"{path}: the starter's environment.py uses the name {clashes[0]}: choose another")
     for module in _imported_modules(source):
-        if module.partition(".")[0] not in sys.stdlib_module_names:
-            raise ConfigError(f"{path}: it imports {module}, but jobs have only the standard library")
+        if (package := module.partition(".")[0]) not in installed_libraries(libraries).modules:
+            advice = f'list it in the task file, as in libraries = ["{package}"]' if package else "use only one file"
+            raise ConfigError(f"{path}: it imports {module}, but jobs have only the standard library: {advice}")
 
 
 def _imported_modules(source: str) -> Iterator[str]:

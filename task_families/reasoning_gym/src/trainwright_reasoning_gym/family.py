@@ -47,6 +47,7 @@ class GymFamily(Family):
 
     generator: ClassVar[str]
     levels = _make_levels()
+    generator_modules = ("reasoning_gym",)
     tools = ()
     system_prompt = "Give only the final answer."
     grading = "From 0 to 1, by reasoning-gym's own scorer for this generator, which may give partial credit."

@@ -199,6 +199,10 @@ class EnvironmentChecks:
             return []
 
         for item in items:
+            if not environment.has_solve and "answer" not in item:  # Only the rubric's robustness can be checked.
+                await replay(item, ([], None), "an empty reply")
+                await replay(item, (self._samples.example_calls, "no idea"), "the answer 'no idea'")
+                continue
             solution = await self._solution(environment, item)
             if solution is None:
                 return

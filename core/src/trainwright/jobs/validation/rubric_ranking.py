@@ -25,7 +25,7 @@ def wrong_solutions(
     if answer is None:
         return wrong
     wrong["the right calls and the answer 'no idea'"] = (calls, "no idea")
-    others = (str(other["answer"]) for other in items if other["answer"] != item["answer"])
+    others = (str(other["answer"]) for other in items if "answer" in other and other["answer"] != item.get("answer"))
     if (other_answer := next(others, None)) is not None:
         wrong["the right calls and another item's answer"] = (calls, other_answer)
     off_by_one = re.sub(r"\d(?=\D*$)", lambda digit: str((int(digit[0]) + 1) % 10), answer)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from trainwright.errors import InfrastructureFault
 from trainwright.inputs.tables import suggestion
 from trainwright.inputs.text import normalize_line_ends
-from trainwright.jobs.environments import EnvironmentType
+from trainwright.jobs.environments import EnvironmentType, environment_type_of
 from trainwright.jobs.job import JOB_FILE, Job
 from trainwright.jobs.problem import Problem, Verdict
 from trainwright.jobs.settings import GrpoStage, JobSettings
@@ -19,7 +19,8 @@ from trainwright.jobs.validation.job_file import JobFile
 from trainwright.registry import Registry
 from trainwright.rollout.digest import digest
 from trainwright.rollout.environment import Environment, EnvironmentFault
-from trainwright.sandbox.host import Sandbox, SandboxUnavailable
+from trainwright.sandbox.errors import SandboxUnavailable
+from trainwright.sandbox.host import Sandbox
 from trainwright.tasks.family import Family
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.task import Task
@@ -43,7 +44,7 @@ class Validator:
         if key in self._passed:
             return self._passed[key]
         family = family_of(task, self.registry)
-        environment_type = self.registry.get("environment", task.environment)()
+        environment_type = environment_type_of(task, self.registry)
         with _requiring_sandbox():
             verdict = await validate_files(files, family, task, self.trainer, environment_type, self.unsafe_no_sandbox)
         if verdict.ok:  # A refusal is not remembered, because its cause may be a timeout on a busy machine.
@@ -80,6 +81,7 @@ async def validate_files(
         problems += job_file.problems
     job = Job.freeze(files, job_file.settings)
     if environment_type.code_file in files:
+        await asyncio.to_thread(environment_type.prepare)
         samples = await sample_family(family, task, task.model(job.settings.base_model))
 
         def run_checks(tries: int = 2) -> list[Problem]:
