@@ -152,8 +152,11 @@ async def play_with_trainwright(training, items, url, tokenizer_folder):
 @pytest.fixture(params=TASKS)
 def job(request, tokenizers, folder):
     """Yield a job, a scripted model, and the rollouts and prompts that Trainwright's own loop produced with them."""
-    recipe = recipe_of(TASKS[request.param])
-    bounds = {"max_tokens": 300, "context_tokens": 700 if request.param == "compact" else 1500}
+    dialect, _, form = request.param.partition(" ")
+    family, level = TASKS[dialect].split(":")
+    (folder / "task.toml").write_text(f'family = "{family}"\nlevel = "{level}"\nenvironment = "{form or "python"}"')
+    recipe = recipe_of("task.toml")
+    bounds = {"max_tokens": 300, "context_tokens": 700 if dialect == "compact" else 1500}
     settings = recipe.settings.model_copy(update={"max_tokens": 300, "temperature": 0.75})
     recipe = recipe.model_copy(
         update={
@@ -161,11 +164,10 @@ def job(request, tokenizers, folder):
             "job": recipe.job.model_copy(update={"settings": settings}),
         }
     )
-    weights = tokenizers / request.param
+    weights = tokenizers / dialect
     tokenizer = transformers.AutoTokenizer.from_pretrained(weights)
     (folder / "scratch").mkdir()
-    with contextlib.closing(Sandbox(recipe.job.files, unsafe=False)) as sandbox:
-        environment = PythonEnvironment(sandbox)
+    with contextlib.closing(recipe.guest.open(recipe.job.files)) as environment:
         bench = TrainingContext(environment, folder / "scratch", folder / "logs", False, print, contextlib.nullcontext)
         training = tw.Training(recipe, bench)
         items, scripts = script_replies(environment, training)
@@ -208,6 +210,16 @@ def test_training_sees_the_evaluators_prompts_and_gives_the_same_rewards(release
     for trace, scored in zip(traces, job.played, strict=True):
         assert trace["trained_on"] == [token for turn in scored.rollout.turns for token in turn.sampled_ids]
     assert not job.training.read_journal()
+
+
+@pytest.mark.parametrize("release", [LOCKED_RELEASE], indirect=True)
+@pytest.mark.parametrize("job", ["native verifiers"], indirect=True)
+def test_a_native_verifiers_environment_runs_in_the_sandbox_with_prime_rls_own_release(release, job):
+    compile_job(job.training, job.weights, 10_000)
+    scratch = job.training.scratch
+    traces = play_with_verifiers(release, job, scratch / "rl.toml", "tokens", PYTHONPATH=str(scratch))
+    assert_the_same_rewards(traces, job)
+    assert job.model.prompts == job.prompts
 
 
 EARLIER_TURNS = """

@@ -1,0 +1,3 @@
+from lockers.taskset import LockersTaskset
+
+__all__ = ["LockersTaskset"]
