@@ -10,7 +10,7 @@ import sys
 
 import trainwright as tw
 
-FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meeting_slot", "triage")
+FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meeting_slot", "triage", "code_repair")
 
 
 async def main(home, families):
