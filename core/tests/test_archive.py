@@ -3,12 +3,13 @@
 import io
 import signal
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
 
 import trainwright as tw
-from stand_ins import Script
+from stand_ins import SUBMIT, Script
 from trainwright.store import database
 
 FAST_MOCK = "provider={type='mock', speed=100000}"
@@ -27,6 +28,11 @@ async def test_tables_for_pandas_agree_with_the_records(lab):
         assert list(episodes.groupby("step").reward.mean()) == pytest.approx(mean_rewards)
         assert list(steps.mean_reward) == mean_rewards
 
+        for name in ("latest", run["id"][-8:]):
+            assert [row["id"] for row in archive.episodes(run=name)] == list(episodes.id)
+            assert sum(row["episodes"] for row in archive.counts(run=name)) == len(episodes)
+        assert archive.episodes(run="no such run") == []
+
         best_first = [row["reward"] for row in archive.episodes(sort="-reward")]
         assert best_first == [*sorted(episodes.reward, reverse=True), None]
         assert [row["id"] for row in archive.episodes(status="infra_failed")] == [failed.id]
@@ -44,6 +50,34 @@ async def test_tables_for_pandas_agree_with_the_records(lab):
     assert list(table.reward[1:]) == pytest.approx(list(episodes.reward))
     assert "reward/job_quality" in table
     assert table.error[0] == "'=1+1\n\\x1b[2J"
+
+
+async def test_an_episodes_real_and_simulated_costs_are_separate_rows(lab):
+    await lab.episode(Script(SUBMIT, usd=0.5), FAST_MOCK)
+    episode = await lab.episode(Script(SUBMIT, usd=0.25), FAST_MOCK, seed=1)
+    with tw.Archive(lab.home) as archive:
+        usd = pd.DataFrame(archive.costs(episode="latest")).groupby("simulated").usd.sum()
+    assert usd[False] == 0.25
+    assert 0 < usd[True] == pytest.approx(episode.cost_usd - 0.25)
+
+
+async def test_a_run_is_running_only_while_a_process_holds_its_lock(lab):
+    def state(_=None):
+        with tw.Archive(lab.home) as archive:
+            return archive.run("latest")["state"]
+
+    async with lab.engine("provider.type=simulator", "outer.type=repeater", "outer.steps=1") as engine:
+        run, runs = (await engine.train())["id"], engine.home.runs
+        assert state() == "finished"
+        settings = runs.settings(run)
+        settings["outer"]["steps"] = 2
+        runs.save(run, settings, "", None)
+        with runs.lock(run):
+            assert state() == "running"
+            with pytest.raises(tw.TrainwrightError, match="trained by another process"), runs.lock(run):
+                pass
+        with ThreadPoolExecutor(4) as readers:  # Readers must not take each other for the training process.
+            assert set(readers.map(state, range(100))) == {"stopped"}
 
 
 def test_an_archive_cannot_write_and_reads_an_older_home_without_changing_it(lab, monkeypatch):

@@ -1,5 +1,6 @@
 """Reads a home as tables. Each table is a list of dicts, which `pandas.DataFrame` accepts as it is."""
 
+import contextlib
 import json
 import time
 from collections.abc import Mapping
@@ -37,7 +38,11 @@ class Archive:
         self._home.close()
 
     def runs(self) -> list[dict[str, Any]]:
-        """Return the training runs, oldest first."""
+        """Return the training runs, oldest first.
+
+        A run's `state` is "running" while a process trains it. Afterwards it is "finished" if the run has all its
+        steps, and otherwise "stopped".
+        """
         return [self._describe_run(run) for run in self._home.runs.matching()]
 
     def run(self, id: str) -> dict[str, Any]:
@@ -64,7 +69,7 @@ class Archive:
         column, sortable = sort.removeprefix("-"), ("started", *INDEXED)
         if column not in sortable:
             raise ConfigError(f"episodes cannot be sorted by {column[:40]!r}, only by {', '.join(sortable)}")
-        where, values = _where_clause(filters)
+        where, values = self._where_clause(filters)
         direction = "DESC" if sort.startswith("-") else "ASC"
         order = f"{'rowid' if column == 'started' else column} {direction} NULLS LAST, rowid"
         page = f"SELECT rowid FROM episode_rows WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
@@ -73,7 +78,7 @@ class Archive:
 
     def counts(self, **filters: Any) -> list[dict[str, Any]]:
         """Return the number of episodes for each combination of family, status and base model."""
-        where, values = _where_clause(filters)
+        where, values = self._where_clause(filters)
         columns = "family, status, base_model"
         sql = f"SELECT {columns}, COUNT(*) AS episodes FROM episode_rows WHERE {where} GROUP BY {columns}"
         return self._query(sql, *values)
@@ -87,24 +92,34 @@ class Archive:
         """Return the whole record of the episode whose id contains `id`, or of the newest for "latest"."""
         return self._home.episodes.find(id)
 
-    def costs(self, run: str | None = None) -> list[dict[str, Any]]:
-        """Return the ledger's sums: by step, kind and GPU for a run, or by kind and GPU for the whole home."""
-        columns, where, values = "kind, gpu", "", []
+    def costs(self, run: str | None = None, *, episode: str | None = None) -> list[dict[str, Any]]:
+        """Return the ledger's sums by kind and GPU, for the whole home, a run or an episode.
+
+        A run's sums are also split by step. Real and simulated dollars never share a row.
+        """
+        columns = "step, kind, gpu" if run else "kind, gpu"
+        ids = {}
         if run:
-            columns, where, values = "step, kind, gpu", "WHERE run = ?", [self._home.runs.find(run)]
+            ids["run"] = self._home.runs.find(run)
+        if episode:
+            ids["episode"] = self.episode(episode).id
+        where = " AND ".join(f"{name} = ?" for name in ids) or "1"
         # The inner sums follow an index, which avoids sorting every entry.
         by_step = (
             "SELECT step, kind, gpu, simulated, COUNT(*) AS entries, COUNT(usd) AS priced, TOTAL(usd) AS usd,"
-            f" TOTAL(seconds) AS seconds FROM ledger {where} GROUP BY run, step, kind, gpu, simulated"
+            f" TOTAL(seconds) AS seconds FROM ledger WHERE {where} GROUP BY run, step, kind, gpu, simulated"
         )
         return self._query(
             f"SELECT {columns}, simulated, SUM(entries) AS entries, SUM(entries - priced) AS unpriced,"
             f" SUM(usd) AS usd, SUM(seconds) AS seconds FROM ({by_step}) GROUP BY {columns}, simulated",
-            *values,
+            *ids.values(),
         )
 
     def queue(self) -> list[dict[str, Any]]:
-        """Return the requests that have not ended. A `stalled` request was running when its worker died."""
+        """Return the requests that have not ended. A `stalled` request was running when its worker died.
+
+        `has_worker` says whether any process is serving the request's provider.
+        """
         rows = self._query(
             "SELECT key, provider, IIF(state = 'running' AND lease < ?, 'stalled', state) AS state, queued, attempt,"
             " payer, progress FROM jobs WHERE jobs.state IN ('queued', 'running') ORDER BY queued",
@@ -114,11 +129,14 @@ class Archive:
             progress = json.loads(row.pop("progress") or "{}")
             row["episode"] = json.loads(row.pop("payer"))["episode"]
             row |= {name: progress.get(name) for name in ("stage", "step", "steps")}
-        return rows
+        return self._with_workers(rows)
 
     def pods(self) -> list[dict[str, Any]]:
-        """Return the pods that the home believes to be rented. `trainwright pods` asks the cloud itself."""
-        return live_pods(self._db)
+        """Return the pods that the home believes to be rented. `trainwright pods` asks the cloud itself.
+
+        If a pod's `has_worker` is false, no process is serving its provider, and its `state` is the last one recorded.
+        """
+        return self._with_workers(live_pods(self._db))
 
     def pod_spans(self, limit: int = -1) -> list[dict[str, Any]]:
         """Return the latest finished periods in which a pod was booting, working or idle, by its provider's clock."""
@@ -126,21 +144,38 @@ class Archive:
 
     def _describe_run(self, id: str) -> dict[str, Any]:
         runs = self._home.runs
-        settings, last_step = runs.settings(id), runs.last_step(id)
+        # The lock is tested first, so that a run that finishes in the meantime is not taken for a stopped one.
+        is_training = runs.is_training(id)
+        settings, last_step, steps = runs.settings(id), runs.last_step(id), runs.count_steps(id)
         outer = settings["outer"]
         tasks = [Path(task).name if task.startswith("/") else task for task in outer["tasks"] or [settings["task"]]]
         first_episode = json.loads(self._db.value("SELECT row FROM episode_rows WHERE run = ? LIMIT 1", id) or "{}")
+        final_state = "finished" if steps >= outer["steps"] else "stopped"
         return {
             "id": id,
+            "state": "running" if is_training else final_state,
             "outer": outer["type"],
             "tasks": ", ".join(tasks),
             "start": runs.start(id),
-            "steps": runs.count_steps(id),
+            "steps": steps,
             "total_steps": outer["steps"],
             "mean_reward": last_step.mean_reward if last_step else None,
             "simulated": bool(first_episode.get("simulated")),
             "scripted": bool(first_episode.get("scripted")),
         }
+
+    def _with_workers(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        served = {row[0] for row in self._db.rows("SELECT provider FROM workers WHERE lease > ?", time.time())}
+        return [{**row, "has_worker": row["provider"] in served} for row in rows]
+
+    def _where_clause(self, filters: Mapping[str, Any]) -> tuple[str, list[Any]]:
+        if unknown := filters.keys() - _FILTERS.keys():
+            raise ConfigError(f"there is no filter {min(unknown)[:40]!r}, only {', '.join(_FILTERS)}")
+        given = {name: value for name, value in filters.items() if value is not None}
+        if given.get("run"):
+            with contextlib.suppress(TrainwrightError):  # As with any filter, an unknown value matches no episode.
+                given["run"] = self._home.runs.find(given["run"])
+        return " AND ".join(_FILTERS[name] for name in given) or "1", list(given.values())
 
     def _query(self, sql: str, *values: Any) -> list[dict[str, Any]]:
         rows = [dict(row) for row in self._db.stream(sql, *values)]
@@ -148,10 +183,3 @@ class Archive:
             if "simulated" in row:  # SQLite has no booleans.
                 row["simulated"] = bool(row["simulated"])
         return rows
-
-
-def _where_clause(filters: Mapping[str, Any]) -> tuple[str, list[Any]]:
-    if unknown := filters.keys() - _FILTERS.keys():
-        raise ConfigError(f"there is no filter {min(unknown)[:40]!r}, only {', '.join(_FILTERS)}")
-    given = {name: value for name, value in filters.items() if value is not None}
-    return " AND ".join(_FILTERS[name] for name in given) or "1", list(given.values())

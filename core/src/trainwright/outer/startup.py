@@ -3,10 +3,7 @@
 import contextlib
 import functools
 import shlex
-from collections.abc import AsyncIterator, Iterator, Sequence
-from pathlib import Path
-
-import filelock
+from collections.abc import AsyncIterator, Sequence
 
 from trainwright import defaults
 from trainwright.config.schema import OuterSelection, Settings
@@ -54,7 +51,7 @@ async def open_run(services: Services, trainer: OuterTrainerTraits, resume: str 
     if trainer.needs_frozen_baselines:
         await _require_frozen_baselines(services, (*tasks, *held_out))
 
-    with _lock_run(runs.folder / id):
+    with runs.lock(id):
         tasks_hash = await _freeze_tasks(services, (*tasks, *held_out))
         if resume and tasks_hash != runs.tasks_hash(id):
             raise ConfigError(f"the tasks or baselines of {id} have changed. {new_run_advice(id, trainer)}")
@@ -111,14 +108,3 @@ async def _require_frozen_baselines(services: Services, tasks: Sequence[Task]) -
         subject, flags = f"{', '.join(missing)} have", f"--outer {outer.type}"
     advice = f"Run this first, with the same settings: trainwright baselines {flags}"
     raise TrainwrightError(f"{subject} no frozen baselines. {advice}")
-
-
-@contextlib.contextmanager
-def _lock_run(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise TrainwrightError(f"{folder.name} is being trained by another process") from None
-    with held:
-        yield

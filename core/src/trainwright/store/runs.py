@@ -1,12 +1,21 @@
 """The stored training runs of the outer loop, and their steps."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import filelock
 
 from trainwright.errors import TrainwrightError
 from trainwright.records.step import Step
 from trainwright.store.database import Database
+from trainwright.store.locks import is_locked
+
+_LOCK_FILE = ".lock"
+_LOCK_WAIT_SECONDS = 0.5
+"""A reader that asks `is_training` holds the lock for a moment, which must not keep a run from starting."""
 
 
 class Runs:
@@ -21,6 +30,21 @@ class Runs:
         """
         sql = "INSERT INTO runs VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET settings = excluded.settings"
         self._db.execute(sql, run, json.dumps(settings), tasks_hash, start)
+
+    @contextlib.contextmanager
+    def lock(self, run: str) -> Iterator[None]:
+        """Keep other processes from training a run. Raises TrainwrightError if one of them already does."""
+        (self.folder / run).mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.folder / run / _LOCK_FILE).acquire(timeout=_LOCK_WAIT_SECONDS)
+        except filelock.Timeout:
+            raise TrainwrightError(f"{run} is being trained by another process") from None
+        with held:
+            yield
+
+    def is_training(self, run: str) -> bool:
+        """Return whether a process is training a run. The kernel frees the lock however that process ends."""
+        return is_locked(self.folder / run / _LOCK_FILE)
 
     def start(self, run: str) -> str | None:
         """Return the name of the checkpoint that a run was warm-started from."""
