@@ -75,9 +75,11 @@ async def improve_model(
     async with engine.variant(budget=budget) as capped:
         call = _Call(capped, task, budget_usd, max_jobs, 60 * (minutes or DEFAULT_MINUTES), began)
         try:
-            return await call.run()
+            improvement = await call.run()
         finally:
             call.journal.save()
+    improvement.save(engine.home.path)
+    return improvement
 
 
 class _Call:

@@ -1,10 +1,11 @@
 """The result of `improve`."""
 
+import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from trainwright import Episode, wilson_interval
+from trainwright import Episode, wilson_interval, write_atomically
 from trainwright_improve.explanation import Explanation
 
 
@@ -57,6 +58,20 @@ class Improvement:
         if self.episode.chosen:
             folder = folder / "experiments" / str(self.episode.chosen)
         return str(folder / "workspace")
+
+    def save(self, home: Path) -> None:
+        """Store the findings that the episode's record lacks, for the viewer. The file holds no item of any split."""
+        explanation = asdict(self.explanation) if self.explanation else None
+        if explanation:
+            del explanation["mistakes"]  # These quote the test items, and a report that shows this file may be shared.
+        findings = {
+            "improved": self.improved,
+            "post_ci": self.post_ci,
+            "test": asdict(self.test) if self.test else None,
+            "explanation": explanation,
+            "warnings": self.warnings,
+        }
+        write_atomically(home / "improve" / "results" / f"{self.episode.id}.json", json.dumps(findings, indent=1))
 
     def as_json(self) -> dict[str, Any]:
         """Return the JSON object that `improve --json` prints."""
