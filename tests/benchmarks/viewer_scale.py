@@ -76,7 +76,7 @@ def time_page(page, url, path):
     chart_seconds = []
     for _ in range(3):
         page.goto(f"{url}#/nothing")
-        page.get_by_text("Nothing to show").wait_for()
+        page.get_by_text("Not found").wait_for()
         text_ms, chart_ms = page.evaluate(TIME_NAVIGATION, f"#/{path}")
         text_seconds.append(text_ms / 1000)
         chart_seconds.append(chart_ms / 1000)

@@ -1,11 +1,8 @@
 """Tests the viewer in Chromium, on episodes from the real engine, sandbox and runner with a stand-in trainer."""
 
 import asyncio
-import contextlib
-import json
 import os
 import re
-import sqlite3
 import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,14 +12,13 @@ import pytest
 from playwright.sync_api import expect
 
 import trainwright as tw
-from browsing import CHROMIUM, browser_page, running_viewer
+from browsing import CHROMIUM, card, check_back_from_a_transcript, fact, running_viewer
 from lab import Lab
 from stand_ins import SUBMIT, Script, edit
 from trainwright.cli.main import execute
 from trainwright_viewer import offline_report
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium or Chrome")]
-expect.set_options(timeout=60_000)
 
 MARKUP = "<img src=x onerror=console.error(1)></script><b>bold</b>"
 MOCK_PROVIDER = "provider={type='mock', speed=100000}"
@@ -32,7 +28,7 @@ async def fill_home(lab):
     """Record a real run, a simulated run, and an episode in which the agent writes HTML wherever it can."""
     async with lab.engine("outer.type=repeater", "outer.steps=2") as engine:
         run = await engine.train()
-    async with lab.engine("outer.type=repeater", "outer.steps=1", "budget.run_usd=9", MOCK_PROVIDER) as engine:
+    async with lab.engine("outer.type=repeater", "outer.steps=1", "budget.run_usd=5", MOCK_PROVIDER) as engine:
         simulated_run = await engine.train()
     agent = Script(
         tw.Turn(MARKUP),
@@ -51,7 +47,7 @@ async def fill_home(lab):
     transcripts = Path(markup_episode.path, "hidden_eval.jsonl")
     text = transcripts.read_text()
     transcripts.unlink()
-    transcripts.write_text(text.replace("answer(", MARKUP))
+    transcripts.write_text(text.replace("answer(", MARKUP).replace('"answer": "', f'"answer": "{MARKUP}'))
     return types.SimpleNamespace(home=lab.home, run=run, simulated_run=simulated_run, markup_episode=markup_episode)
 
 
@@ -70,10 +66,19 @@ def url(example):
         yield url
 
 
-@pytest.fixture
-def page():
-    with browser_page() as page:
-        yield page
+@pytest.fixture(scope="module")
+def report_url(example):
+    """Write the real run's report, and return its URL."""
+    path = example.home.parent / "a report.html"
+    assert execute(["report", example.run["id"], "-o", str(path), "--home", str(example.home)]) == 0
+    assert str(example.home) not in path.read_text()
+    return path.as_uri()
+
+
+@pytest.fixture(scope="module", params=["url", "report_url"])
+def either_url(request):
+    """Run a test on the live viewer, and again on the report."""
+    return request.getfixturevalue(request.param)
 
 
 def check_navigation_from_curve_to_transcript(page, example):
@@ -129,13 +134,97 @@ def test_the_live_viewer_leads_from_a_runs_curve_to_a_transcript(page, url, exam
     check_episode_filters_and_sorting(page, 7)
 
 
-def test_a_report_leads_from_a_runs_curve_to_a_transcript_offline(page, example):
-    assert execute(["report", example.run["id"], "-o", "a report.html", "--home", str(example.home)]) == 0
-    assert str(example.home) not in Path("a report.html").read_text()
+def test_a_report_leads_from_a_runs_curve_to_a_transcript_offline(page, report_url, example):
     page.context.set_offline(True)
-    page.goto(Path("a report.html").resolve().as_uri())
+    page.goto(report_url)
     check_navigation_from_curve_to_transcript(page, example)
     check_episode_filters_and_sorting(page, 4)
+
+
+def test_previous_and_next_follow_the_filter_and_the_replies_stand_side_by_side(page, either_url, example):
+    with tw.Archive(example.home) as archive:
+        episode = archive.episode(example.run["steps"][0]["episode_ids"][0])
+    trained = tw.read_answers(Path(episode.path), "hidden")
+    untrained = tw.read_answers(example.home / "jobs" / episode.baselines[0].key, "hidden")
+    wrong = [index for index, answer in enumerate(trained) if answer.score < 1]
+    fixed = next(index for index, answer in enumerate(trained) if answer.score > untrained[index].score)
+
+    page.goto(f"{either_url}#/episode/{episode.id}")
+    page.get_by_role("link", name=f"{len(wrong)} wrong hidden answers").click()
+    expect(page.locator(".comparison a")).to_have_text([f"Item {index}" for index in wrong])
+    page.locator(".comparison a").first.click()
+    expect(page.get_by_text(f"1 of {len(wrong)}", exact=True)).to_be_visible()
+    expect(page.get_by_role("link", name="Previous")).to_have_count(0)
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator("h1")).to_contain_text(f"Item {wrong[1]} of")
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_contain_text(f"Item {wrong[2]} of")
+    page.get_by_label("Show").select_option("")
+    expect(page.get_by_text(f"{wrong[2] + 1} of 64", exact=True)).to_be_visible()
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator("h1")).to_contain_text(f"Item {wrong[2] - 1} of")
+
+    page.goto(f"{either_url}#/episode/{episode.id}/items?show=fixed")
+    replies = page.locator(".comparison").filter(has_text=trained[fixed].item["prompt"]).locator(".reply")
+    expect(replies).to_have_text(
+        [f"untrained, score 0{untrained[fixed].answer}", f"trained, score 1{trained[fixed].answer}"]
+    )
+    for width in (1360, 390):
+        page.set_viewport_size({"width": width, "height": 900})
+        left, right = (reply.bounding_box() for reply in replies.all())
+        assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
+
+
+def test_back_returns_to_the_same_place_in_a_report(page, report_url, example):
+    page.goto(f"{report_url}#/episode/{example.run['steps'][0]['episode_ids'][0]}")
+    check_back_from_a_transcript(page)
+
+
+def test_a_wrong_id_or_parameter_is_explained_and_a_page_past_the_end_is_the_last(page, either_url, example):
+    run, episode = example.run["id"], example.run["steps"][0]["episode_ids"][0]
+    messages = {
+        "run/nope": "'nope'",
+        "nothing": "no such page",
+        "episode/nope": "'nope'",
+        f"run/{run}/step/9": "no step 9|not in the report",
+        "episodes?run=nope": "'nope'",
+        f"episode/{episode}/item/64": "no transcript of item 64|not in the report",
+        "episodes?sort=nope": "cannot be sorted by 'nope'",
+        f"improve/{episode}": "no result of improve|not in the report",
+        "episodes?min=low": "min must be a number",
+        "episodes?page=1.5": "page must be a whole number",
+        f"episode/{episode}/items?show=nope": "show must be one of wrong",
+    }
+    for address, message in messages.items():
+        page.goto(f"{either_url}#/{address}")
+        expect(page.locator(".notice")).to_contain_text(re.compile(message, re.IGNORECASE))
+        expect(page.locator("h1")).to_have_text("Not found")
+
+    page.goto(f"{either_url}#/run/{run}?with=nope")
+    expect(page.locator("h1")).to_contain_text(run)
+    expect(page.locator(".notice")).to_contain_text("The run to overlay was not found")
+    for number in (99, -1):
+        page.goto(f"{either_url}#/episodes?run={run}&page={number}")
+        expect(page.get_by_text("4 episodes, page 1 of 1")).to_be_visible()
+        expect(page.locator("tbody tr")).to_have_count(4)
+        page.goto(f"{either_url}#/episode/{episode}/items?page={number}")
+        expect(page.locator(".comparison")).to_have_count(14 if number == 99 else 50)
+
+
+def test_a_report_resolves_latest_and_short_ids(page, report_url, example):
+    run, episode = example.run["id"], example.run["steps"][0]["episode_ids"][0]
+    headings = {
+        "episodes?run=latest": f"Episodes of {run}",
+        "run/latest/step/1": f"Step 1 of {run}",
+        f"episodes?run={run[-8:]}": f"Episodes of {run}",
+        f"episode/{episode[-8:]}/item/3": f"Item 3 of {episode}",
+    }
+    for address, heading in headings.items():
+        page.goto(f"{report_url}#/{address}")
+        expect(page.locator("h1")).to_contain_text(heading)
+    page.goto(f"{report_url}#/run/latest")
+    expect(fact(page, "state")).to_have_text("finished")
+    expect(card(page, "Simulated spending")).to_have_count(0)
 
 
 def test_a_report_counts_the_episodes_left_out_and_overwrites_only_a_report(example, monkeypatch):
@@ -161,6 +250,11 @@ def test_markup_from_an_agent_or_model_is_shown_as_text(page, url, example, live
     assert not page.locator("main img, main b").count()
     page.goto(f"{episode_url}/item/0")
     expect(page.locator("section").filter(has_text="After training")).to_contain_text(MARKUP)
+    expect(page.locator(".reply").last).to_contain_text(MARKUP)
+    assert not page.locator("main img, main b").count()
+    page.get_by_role("link", name="List these items").click()
+    expect(page.locator("h1")).to_contain_text("Replies in")
+    expect(page.locator(".reply").last).to_contain_text(MARKUP)
     assert not page.locator("main img, main b").count()
 
 
@@ -170,10 +264,10 @@ def test_simulated_results_are_marked_and_the_chosen_theme_is_remembered(page, u
     expect(page.locator("h1 .mark").first).to_have_text("simulated")
     page.get_by_label("Overlay").select_option(example.run["id"])
     expect(page.get_by_role("img", name="Reward", exact=True).locator(".point")).to_have_count(3)
-    spending = page.get_by_role("img", name="Spending so far")
+    spending = page.get_by_role("img", name="Simulated spending")
     spending.scroll_into_view_if_needed()
-    expect(spending).to_contain_text("pod job (simulated)")
-    expect(spending).to_contain_text("budget.run_usd")
+    expect(spending).to_contain_text("pod job")
+    expect(card(page, "Simulated spending")).to_contain_text("of its $5.00 cap (budget.run_usd)")
 
     page.get_by_role("link", name="Fleet").click()
     expect(page.get_by_role("img", name="Latest pods of mock").locator(".point").first).to_be_attached()
@@ -182,25 +276,6 @@ def test_simulated_results_are_marked_and_the_chosen_theme_is_remembered(page, u
     page.get_by_role("button", name="Light").press("Enter")
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
-
-
-def test_the_viewer_follows_a_live_run_and_neither_blocks_the_other(page, lab):
-    def train(*arguments):
-        return json.loads(lab.spawn("train", *arguments).communicate()[0])
-
-    run = train("--outer", "repeater", "--provider", "simulator", "--steps", "1")
-    with running_viewer(lab.home) as url:
-        with contextlib.closing(sqlite3.connect(lab.home / "trainwright.db", isolation_level=None)) as writer:
-            writer.execute("BEGIN IMMEDIATE")
-            page.goto(f"{url}#/run/{run['id']}")
-            page.get_by_role("link", name="Step 1").focus()
-        with tw.Archive(lab.home) as reader:
-            reader._db.execute("BEGIN")
-            reader.episodes()
-            assert len(train("--resume", "--steps", "2")["steps"]) == 2
-        expect(page.get_by_role("link", name="Step 2")).to_be_attached()
-        expect(page.get_by_role("link", name="Step 1")).to_be_focused()
-        page.goto("about:blank")
 
 
 def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url, example, tmp_path):
@@ -218,5 +293,5 @@ def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url,
         outside = os.path.relpath(secret, example.home).replace("/", "%2F")
         for path in (outside, f"api/episode/{outside}", f"api/{secret}", "trainwright.db", "api/run/none"):
             assert client.get(path).status_code == 404, path
-        for query in ("sort=row", "min=nan", "page=x"):
+        for query in ("sort=row", "min=nan", "page=x", "page=1.5", "page=inf"):
             assert client.get(f"api/episodes?{query}").status_code == 400

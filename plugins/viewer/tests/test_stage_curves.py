@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import trainwright as tw
-from browsing import CHROMIUM, browser_page, running_viewer
+from browsing import CHROMIUM, browser_page, card, running_viewer
 from stand_ins import SUBMIT, Script
 from trainwright.cli.progress import ProgressPrinter
 from trainwright_viewer.stages import MAX_CURVE_POINTS, stage_curves
@@ -84,7 +84,7 @@ def test_a_long_job_prints_a_line_of_progress_for_each_hundredth(capsys, steps, 
 
 def check_stages(page, url):
     page.goto(url)
-    rows = page.locator("section").filter(has=page.get_by_role("heading", name="Stages")).locator("tbody tr")
+    rows = card(page, "Stages").locator("tbody tr")
     expect(rows.nth(0)).to_contain_text("sft3000 of 5000loss 3.046 → 0.100")
     expect(rows.nth(1)).to_contain_text("learning_rate 0.00001, kl_penalty 0.02, rubric.right 1")
     expect(page.get_by_role("img", name="Inner training: sft loss").locator(".legendtext")).to_have_text(["stage 1"])
@@ -105,7 +105,6 @@ def check_stages(page, url):
 @pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium or Chrome")
 def test_the_viewer_and_a_report_chart_each_stage_apart_and_mark_earlier_turns(lab, staged):
-    expect.set_options(timeout=60_000)
     report = Path(lab.json("report", staged.id)["path"]).resolve()
     with running_viewer(lab.home) as url, browser_page() as page:
         for viewer_url in (report.as_uri(), url):

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from trainwright import Archive, Settings, TrainwrightError, with_settings
+from trainwright import Archive, Home, Settings, TrainwrightError, with_settings
 
 _DEFAULT_PORT = 8765
 _LOOPBACK = "127.0.0.1"
@@ -22,18 +22,43 @@ Emit = Callable[[Any, str], None]
 
 @click.command()
 @click.option(
-    "--port", type=click.IntRange(0, 65535), help=f"[default: {_DEFAULT_PORT}, or a free port if it is taken]"
+    "--port",
+    type=click.IntRange(0, 65535),
+    help=f"The port to listen on.  [default: {_DEFAULT_PORT}, or a free port if that one is taken]",
 )
 @with_settings
 def view(settings: Settings, emit: Emit, port: int | None) -> None:
-    """Browse this home's runs and episodes, with live updates."""
-    from trainwright_viewer.server import serve
+    """Show runs, episodes and models in a browser.
 
-    with Archive(settings.home) as archive, _listen(port) as listener:
+    This command prints an address to open, and serves the home there until you press Ctrl-C. The pages update while
+    a run is training. If nothing has run yet, the viewer waits for the first result.
+
+    Only this machine can reach the viewer. It has no login, and it shows the hidden items.
+    """
+    from trainwright_viewer.server import home_option, serve
+
+    home = settings.home.expanduser().resolve()
+    advice = ""
+    if not _has_records(home):
+        advice = (
+            "\nNothing has run there yet, so the viewer is waiting."
+            f" To play a first episode, run this in another terminal: trainwright run{home_option(home)}"
+        )
+    with _listen(port) as listener:
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
-        emit({"url": url}, f"Serving {archive.path} at {url} until Ctrl-C.")
+        emit({"url": url}, f"Serving {home} at {url} until Ctrl-C.{advice}")
         with contextlib.suppress(KeyboardInterrupt):
-            serve(archive.path, listener)
+            serve(home, listener)
+
+
+def _has_records(home: Path) -> bool:
+    """Return whether the home has a run or an episode. Raises TrainwrightError if waiting for one would not help."""
+    if home.is_file():
+        raise TrainwrightError(f"{home} is a file, so it cannot be a home. Choose a folder with --home")
+    if not Home.exists(home):
+        return False
+    with Archive(home) as archive:
+        return bool(archive.episodes(limit=1) or archive.runs())
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -49,11 +74,21 @@ def _listen(port: int | None) -> socket.socket:
 @click.command()
 @click.argument("id")
 @click.option(
-    "-o", "--output", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="[default: ID.html]"
+    "-o",
+    "--output",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write.  [default: ID.html]",
 )
 @with_settings
 def report(settings: Settings, emit: Emit, id: str, output: Path | None) -> None:
-    """Write a run or an episode as one HTML file that works offline."""
+    """Write a run or an episode as one HTML file that works offline.
+
+    ID is the id of a run or an episode, or a unique part of one. "latest" means the newest run, or the newest episode
+    if the home has no run. For an episode that `improve` played, the report opens at the result.
+
+    The file holds the hidden items, so publishing it makes them public.
+    """
     from trainwright_viewer.offline_report import write_report
 
     with Archive(settings.home) as archive:

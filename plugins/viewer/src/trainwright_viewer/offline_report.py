@@ -7,7 +7,9 @@ from typing import Any
 
 from trainwright import Archive, TrainwrightError
 from trainwright_viewer import assets
-from trainwright_viewer.episode_pages import episode_page, item_pages
+from trainwright_viewer.episode_pages import episode_page
+from trainwright_viewer.improve_pages import has_improve_page, improve_page
+from trainwright_viewer.item_pages import Transcripts
 from trainwright_viewer.pages import Page, RunListPage, to_json
 from trainwright_viewer.run_pages import run_page, step_page
 
@@ -33,6 +35,9 @@ def write_report(archive: Archive, id: str, path: Path | None) -> tuple[Path, in
     else:
         start_page = f"episode/{full_id}"
         pages, episode_rows = {}, archive.episodes(id=full_id)
+        if has_improve_page(archive, full_id):
+            start_page = f"improve/{full_id}"
+            pages[start_page] = improve_page(archive, full_id)
     newest_first = [row["id"] for row in reversed(episode_rows)]
     left_out = _add_episode_pages(archive, pages, newest_first)
     html = _render_html(to_json({"start": start_page, "pages": pages, "episodes": episode_rows}))
@@ -72,7 +77,7 @@ def _run_pages_and_episodes(archive: Archive, run_id: str) -> tuple[dict[str, Pa
         page["others"] = []  # The home's other runs are not in the report, so they cannot be overlaid.
         pages[f"run/{id}"] = page
         runs.append(page["run"])
-    pages["runs"] = RunListPage(runs=runs[::-1])
+    pages["runs"] = RunListPage(runs=runs[::-1], improvements=[])
     for step in steps:
         pages[f"run/{step['run']}/step/{step['step']}"] = step_page(archive, step["run"], step["step"])
     episode_rows = [row for id in run_ids for row in archive.episodes(run=id)]
@@ -95,11 +100,13 @@ def _add_episode_pages(archive: Archive, pages: dict[str, Page], episode_ids: li
             break
     complete_episodes = 0
     for id in included_ids:
-        items = item_pages(archive, id)
-        for item in items:
-            pages[f"episode/{id}/item/{item['index']}"] = item
+        transcripts = Transcripts(archive, id)
+        item_pages: dict[str, Page] = {f"episode/{id}/items": transcripts.list_page()}
+        for index in range(len(transcripts)):
+            item_pages[f"episode/{id}/item/{index}"] = transcripts.item_page(index)
+        pages |= item_pages
         complete_episodes += 1
-        bytes_used += len(to_json(items))
+        bytes_used += len(to_json(item_pages))
         if bytes_used > MAX_EPISODE_BYTES:
             break
     return len(episode_ids) - complete_episodes

@@ -22,6 +22,7 @@ class RunPage(TypedDict):
     """The weight of each reward term."""
     budget: dict[str, Any]
     costs: list[dict[str, Any]]
+    home_costs: list[dict[str, Any]]
     home_usd: float
     """The whole home's spending: simulated dollars for a simulated run, and real dollars otherwise."""
     others: list[str]
@@ -43,13 +44,15 @@ def run_page(archive: Archive, run_id: str) -> RunPage:
     scored_episodes: dict[str, dict[str, Any]] = {}
     for source_run in {step["run"] for step in steps}:
         scored_episodes |= {row["id"]: row for row in archive.rewards(source_run)}
+    home_costs = archive.costs()
     return RunPage(
         run=run,
         steps=[{**_without_episode_lists(step), "bands": _bands(step, scored_episodes)} for step in steps],
         weights=settings["reward"]["weights"],
         budget=settings["budget"],
         costs=archive.costs(run["id"]),
-        home_usd=sum(row["usd"] for row in archive.costs() if row["simulated"] == run["simulated"]),
+        home_costs=home_costs,
+        home_usd=sum(row["usd"] for row in home_costs if row["simulated"] == run["simulated"]),
         others=[other["id"] for other in archive.runs() if other["id"] != run["id"]],
     )
 

@@ -1,9 +1,8 @@
-// Starts the viewer: routes each URL to a view, refreshes a live page, and switches the theme.
+// Starts the viewer: routes each address to a view, displays its page, and switches the theme.
 //
 // A view is an async function that takes the parts captured from its path, and the query parameters. It returns
 // { data, render }. A refresh calls `render`, which returns the page's elements, only if `data` has changed.
 
-const REFRESH_INTERVAL_MS = 3000;
 const ROUTES = [
   { pattern: /^runs$/, view: runsView },
   { pattern: /^episodes$/, view: episodesView },
@@ -11,89 +10,79 @@ const ROUTES = [
   { pattern: /^run\/([^/]+)$/, view: runView },
   { pattern: /^run\/([^/]+)\/step\/(\d+)$/, view: stepView },
   { pattern: /^episode\/([^/]+)$/, view: episodeView },
+  { pattern: /^episode\/([^/]+)\/items$/, view: itemListView },
   { pattern: /^episode\/([^/]+)\/item\/(\d+)$/, view: itemView },
+  { pattern: /^improve\/([^/]+)$/, view: improveView },
 ];
-const FOCUSABLE = "a, select, input, summary, [tabindex]";
 
 const mainElement = document.querySelector("main");
-const connectionStatus = document.getElementById("connection");
 const themeButton = document.getElementById("theme");
 let displayedPage = {};
 let latestRequestId = 0;
 
-/** Load and display the page that the URL names. With `force`, redraw the page even if its data has not changed. */
-async function showPage({ force = false } = {}) {
+/** Load and display the page that the address names. */
+async function showPage({ isRefresh = false } = {}) {
   const requestId = ++latestRequestId;
-  const hash = location.hash;
-  const [requestedPath, search] = hash.replace(/^#\/?/, "").split("?");
-  const path = requestedPath || dataSource.startPath;
-  let page;
-  try {
-    page = await loadView(path, Object.fromEntries(new URLSearchParams(search)));
-    connectionStatus.textContent = dataSource.live ? "following" : "report";
-  } catch (error) {
-    if (hash === displayedPage.hash) {
-      // A failed refresh leaves the page as it is.
-      connectionStatus.textContent = "no connection";
-      return;
-    }
-    page = { data: error.message, render: () => [heading("Nothing to show"), el("p", {}, error.message)] };
-  }
+  const address = { ...currentAddress(), hash: location.hash, entry: historyEntry() };
+  const { data, render, failure = null } = await loadPage(address);
   // A newer request began while this request was loading.
   if (requestId !== latestRequestId) return;
+  setLoadFailure(failure);
 
-  const dataJson = JSON.stringify(page.data);
-  if (force || hash !== displayedPage.hash) discardCharts();
-  else if (dataJson === displayedPage.dataJson) return;
+  const dataJson = JSON.stringify(data);
+  const previous = displayedPage;
+  const isSameEntry = address.entry === previous.entry;
+  if (isSameEntry && address.hash === previous.hash) {
+    // A failed refresh leaves the page as it is, and so does one during which the user became busy.
+    if (failure || dataJson === previous.dataJson || (isRefresh && !mayRefresh())) return;
+  }
+  const followedLink = document.activeElement?.rel;
+  if (!isSameEntry) savePosition(previous.entry, mainElement);
+  displayedPage = { ...address, dataJson, render };
+  draw(render, { isNewPage: address.path !== previous.path });
+  if (isSameEntry || !previous.path || restorePosition(address.entry, mainElement)) return;
 
-  const restorePosition = path === displayedPage.path ? savePosition() : moveToTop;
-  mainElement.replaceChildren(...compact(page.render()));
-  restorePosition();
-  document.title = `${mainElement.querySelector("h1").textContent} · Trainwright`;
+  if (address.path !== previous.path) moveToTop(followedLink);
+  else if (address.query.page !== previous.query.page) scrollTo(0, 0);
+}
+
+/** Return the { data, render } of an address. If the page could not be loaded, `failure` says why. */
+async function loadPage({ path, query }) {
+  try {
+    const route = ROUTES.find(({ pattern }) => pattern.test(path));
+    if (!route) throw new AddressError("there is no such page");
+    return await route.view(path.match(route.pattern).slice(1), query);
+  } catch (error) {
+    const failure = error instanceof AddressError ? null : error.message;
+    const render = () => [
+      heading(failure ? "The page could not be loaded" : "Not found"),
+      notice(errorSentence(error.message)),
+      controls(link("Go to the first page", dataSource.startPath)),
+    ];
+    return { data: error.message, render, failure };
+  }
+}
+
+function draw(render, { isNewPage = false } = {}) {
+  const findCharts = () => [...mainElement.querySelectorAll(".chart")];
+  const earlierCharts = findCharts();
+  const nodes = toNodes(render());
+  if (isNewPage) mainElement.replaceChildren(...nodes);
+  else patchChildren(mainElement, nodes);
+  updateCharts(earlierCharts, findCharts());
+  const headingParts = [...mainElement.querySelector("h1").childNodes].map((node) => node.textContent.trim());
+  document.title = `${headingParts.join(" ")} · Trainwright`;
   for (const tab of document.querySelectorAll("nav a")) {
-    tab.ariaCurrent = tab.hash === pageUrl(path) ? "page" : null;
+    tab.ariaCurrent = tab.hash === pageUrl(displayedPage.path) ? "page" : null;
   }
-  displayedPage = { hash, path, dataJson };
+  showUpdateStatus();
 }
 
-async function loadView(path, query) {
-  for (const { pattern, view } of ROUTES) {
-    const match = path.match(pattern);
-    if (match) return view(match.slice(1), query);
-  }
-  throw new Error("There is no such page.");
-}
-
-function moveToTop() {
+/** Begin a new page at its top. After a "prev" or "next" link, the same link gets the focus, so Enter repeats it. */
+function moveToTop(followedLink) {
+  const sameLink = followedLink && mainElement.querySelector(`a[rel="${followedLink}"]`);
+  (sameLink || mainElement.querySelector("h1")).focus({ preventScroll: true });
   scrollTo(0, 0);
-  const isFirstPage = !displayedPage.path;
-  if (!isFirstPage) mainElement.querySelector("h1").focus();
-}
-
-/** Record the scroll positions, open sections and focus. Return a function that restores them after a redraw. */
-function savePosition() {
-  const findAll = (selector) => [...mainElement.querySelectorAll(selector)];
-  const pageOffset = scrollY;
-  const focusIndex = findAll(FOCUSABLE).indexOf(document.activeElement);
-  const openStates = findAll("details").map((details) => details.open);
-  const paneOffsets = findAll(".scroll").map((pane) => [pane.scrollLeft, pane.scrollTop]);
-  return () => {
-    for (const [index, details] of findAll("details").entries()) details.open = openStates[index] ?? false;
-    for (const [index, pane] of findAll(".scroll").entries()) pane.scrollTo(...(paneOffsets[index] ?? [0, 0]));
-    findAll(FOCUSABLE)[focusIndex]?.focus({ preventScroll: true });
-    scrollTo(0, pageOffset);
-  };
-}
-
-/** Return whether a redraw would interrupt the user, who is typing, using a menu or selecting text. */
-function isUserBusy() {
-  const activeControls = CSS.supports("selector(:open)") ? "input, select:open" : "input, select";
-  return document.activeElement.matches(activeControls) || !getSelection().isCollapsed;
-}
-
-async function refreshPeriodically() {
-  if (!document.hidden && !isUserBusy()) await showPage();
-  setTimeout(refreshPeriodically, REFRESH_INTERVAL_MS);
 }
 
 function initialTheme() {
@@ -111,7 +100,7 @@ function toggleTheme() {
   setTheme(theme);
   if (dataSource.live) localStorage.theme = theme;
   // Charts take their colours from the theme when they are drawn.
-  showPage({ force: true });
+  draw(displayedPage.render);
 }
 
 async function startViewer() {
@@ -121,9 +110,9 @@ async function startViewer() {
     const path = label.toLowerCase();
     if (dataSource.has(path)) document.querySelector("nav").append(link(label, path));
   }
-  addEventListener("hashchange", () => showPage());
+  addEventListener("popstate", () => showPage());
   await showPage();
-  if (dataSource.live) setTimeout(refreshPeriodically, REFRESH_INTERVAL_MS);
+  if (dataSource.live) followUpdates(() => showPage({ isRefresh: true }));
 }
 
 startViewer();

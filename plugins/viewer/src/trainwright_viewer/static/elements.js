@@ -2,40 +2,39 @@
 // Every string becomes a text node, so nothing that an agent or a model wrote is ever parsed as markup.
 
 const COLLAPSE_ABOVE_CHARACTERS = 700;
+const MAX_COLUMNS_ON_NARROW_SCREEN = 4;
 
-/** Create an element. An attribute whose value is a function becomes a listener for the event of that name. */
+/** Create an element. An attribute whose value is a function becomes the handler of the event of that name. */
 function el(tag, attributes, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (typeof value === "function") element.addEventListener(name, value);
+    if (typeof value === "function") element[`on${name}`] = value;
     else if (value != null && value !== false) element.setAttribute(name, value);
   }
-  element.append(...compact(children));
+  element.append(...toNodes(children));
   return element;
-}
-
-/** Return the URL fragment of a page. Empty query parameters are left out. */
-function pageUrl(path, query = {}) {
-  const parameters = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return parameters.size ? `#/${path}?${parameters}` : `#/${path}`;
-}
-
-function navigateTo(path, query) {
-  location.hash = pageUrl(path, query);
-}
-
-/** Return a link to a page, or plain text if this is a report that does not include the page. */
-function link(text, path, query) {
-  if (!dataSource.has(path)) return el("span", {}, text);
-  return el("a", { href: pageUrl(path, query) }, text);
 }
 
 const heading = (...parts) => el("h1", { tabindex: -1 }, parts);
 const card = (title, ...body) => el("section", {}, el("h2", {}, title), body);
+const pair = (...cards) => el("div", { class: "pair" }, cards);
+const controls = (...parts) => el("div", { class: "row" }, parts);
+const notice = (...parts) => el("p", { class: "notice" }, parts);
 const faintParagraph = (...parts) => el("p", { class: "faint" }, parts);
 const faintText = (text) => el("span", { class: "faint" }, text);
 const wrappingText = (text) => el("span", { class: "wrap" }, text);
 const collapsible = (title, ...body) => el("details", {}, el("summary", {}, title), body);
+
+/** Return a Trainwright command that the user can paste into a terminal, and that acts on the home being viewed. */
+function command(words) {
+  return el("code", {}, `trainwright ${words}${dataSource.homeOption}`);
+}
+
+/** Return an error message as a sentence, in which the text between backticks is set as code. */
+function errorSentence(message) {
+  const sentence = `${message[0].toUpperCase()}${message.slice(1)}.`;
+  return sentence.split("`").map((part, index) => (index % 2 ? el("code", {}, part) : part));
+}
 
 /** Return a signed number that is green if it is positive and red if it is negative. */
 function colouredNumber(value) {
@@ -58,28 +57,33 @@ function statusLabel({ status }) {
 
 /** Return a row of headline facts. Each entry is a [label, value] pair, or null or false to show nothing. */
 function factList(entries) {
-  const fact = ([label, value]) => el("div", {}, el("dt", {}, label), el("dd", {}, value));
+  const fact = ([label, value]) => keyed(label, el("div", {}, el("dt", {}, label), el("dd", {}, value)));
   return el("dl", { class: "facts" }, entries.filter(Boolean).map(fact));
 }
 
-/** Return a table from an array of column headers and an array of rows. A `tall` table scrolls vertically. */
-function table(headers, rows, { tall = false } = {}) {
+/**
+ * Return a table from its column headers and its rows, whose first cells name them. A `tall` table scrolls vertically.
+ * On a narrow screen, each row of a table that `wraps` becomes a block of labelled values, so that none is cut off.
+ */
+function table(headers, rows, { tall = false, wraps = headers.length > MAX_COLUMNS_ON_NARROW_SCREEN } = {}) {
   const headerCells = headers.map((header) => el("th", { scope: "col" }, header));
+  const labels = headerCells.map((cell) => cell.textContent.replace(/ [▲▼]$/, ""));
   const bodyRows = rows.map((row) => {
-    const cells = row.map((cell) => el("td", {}, cell ?? MISSING));
-    return el("tr", {}, cells);
+    const cells = row.map((cell, column) => el("td", { "data-label": labels[column] }, cell ?? MISSING));
+    return keyed(cells[0].textContent, el("tr", {}, cells));
   });
-  const contents = el("table", {}, el("thead", {}, el("tr", {}, headerCells)), el("tbody", {}, bodyRows));
+  const parts = [el("thead", {}, el("tr", {}, headerCells)), el("tbody", {}, bodyRows)];
+  const contents = el("table", { class: wraps && "wraps" }, parts);
   return el("div", { class: tall ? "scroll tall" : "scroll", tabindex: 0 }, contents);
 }
 
 /** Return a labelled menu. Its first option has the value "", and is shown as `emptyLabel`. */
 function dropdown(label, value, choices, onChange, { emptyLabel = "any", formatChoice = (choice) => choice } = {}) {
   const current = value ?? "";
-  const options = unique(["", ...choices, current]).map((choice) =>
-    el("option", { value: choice, selected: choice === current }, choice ? formatChoice(choice) : emptyLabel),
-  );
+  const option = (choice) => el("option", { value: choice }, choice ? formatChoice(choice) : emptyLabel);
+  const options = unique(["", ...choices, current]).map((choice) => keyed(choice, option(choice)));
   const select = el("select", { name: label, change: (event) => onChange(event.target.value) }, options);
+  select.value = current;
   return el("label", {}, `${label} `, select);
 }
 
@@ -95,11 +99,12 @@ function diffBlocks(fileDiffs) {
   const classByPrefix = { "+": "added", "-": "removed", "@": "faint" };
   return fileDiffs.map(({ file, lines }) => {
     const colouredLines = lines.map((line) => el("span", { class: classByPrefix[line[0]] }, line));
-    return [el("p", {}, el("strong", {}, file)), el("pre", { class: "scroll tall", tabindex: 0 }, colouredLines)];
+    const diff = el("pre", { class: "scroll tall", tabindex: 0 }, colouredLines);
+    return keyed(`diff of ${file}`, el("div", {}, el("p", {}, el("strong", {}, file)), diff));
   });
 }
 
-/** Return a block for each message. `earlier` marks messages that came with an item, and that the model did not write. */
+/** Return a block for each message. `earlier` marks messages that came with an item, and not from the model. */
 function conversation(messages, { earlier = false } = {}) {
   return messages.map((message) =>
     el(

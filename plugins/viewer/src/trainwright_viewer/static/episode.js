@@ -1,4 +1,4 @@
-// The page of one episode, and the page that shows one evaluation item before and after training.
+// The page of one episode.
 
 async function episodeView([episodeId]) {
   const data = await dataSource.get(`episode/${episodeId}`);
@@ -6,14 +6,15 @@ async function episodeView([episodeId]) {
   const render = () => [
     heading(episode.id, badges(episode)),
     episodeFacts(data),
+    simulationNotice(episode),
+    episode.status === "unfinished" && stoppedRunNotice(data.run),
+    controls(data.is_improvement && link("The result of improve", `improve/${episode.id}`), replyLinks(data)),
     episode.error ? card("Error", el("pre", { class: "bad" }, episode.error)) : null,
-    el("div", { class: "pair" }, rewardCard(data), trainingCurveCard(data)),
+    pair(rewardCard(data), trainingCurveCard(episode, jobsOf(data))),
     data.stages.length > 0 && stagesCard(data),
     episode.experiments.length > 0 && experimentsCard(episode),
-    items.length > 0 && itemCards(data),
-    el(
-      "div",
-      { class: "pair" },
+    items.length > 0 && !episode.simulated && itemCards(data),
+    pair(
       card("The agent's turns", messages.length ? conversation(messages) : faintParagraph("No turns are stored.")),
       el(
         "div",
@@ -27,35 +28,41 @@ async function episodeView([episodeId]) {
   return { data, render };
 }
 
-function episodeFacts({ episode, trained_at: step }) {
+function simulationNotice({ simulated }) {
+  return simulated && notice("This episode is simulated. Nothing was trained, and its scores and times are made up.");
+}
+
+function episodeFacts({ episode, costs, trained_at: step }) {
   const agentNames = compact([episode.agent, episode.model && shortModelName(episode.model)]);
-  const facts = [
+  const runLinks = [
+    link(episode.run, `run/${episode.run}`),
+    step && [", ", link(`step ${step}`, `run/${episode.run}/step/${step}`)],
+  ];
+  return factList([
     ["status", statusLabel(episode)],
     ["reward", formatNumber(episode.reward)],
     ["task", episode.task],
     ["agent", agentNames.join(", ")],
+    ...scoreFacts(episode),
+    ...costFacts(costs),
+    episode.run && ["run", runLinks],
+  ]);
+}
+
+/** Return the entries for `factList` that compare an episode's model with the untrained one. */
+function scoreFacts({ split, pre, post, uplift, uplift_ci: interval }) {
+  const intervalText = interval?.map(formatSigned).join(" to ");
+  return [
+    post != null && [`${split} score`, `${formatNumber(pre)} → ${formatNumber(post)}`],
+    interval && ["uplift, 95% interval", [colouredNumber(uplift), faintText(` ${intervalText}`)]],
   ];
-  if (episode.post != null) {
-    facts.push([`${episode.split} score`, `${formatNumber(episode.pre)} → ${formatNumber(episode.post)}`]);
-  }
-  if (episode.uplift_ci) {
-    const interval = episode.uplift_ci.map(formatSigned).join(" to ");
-    facts.push(["uplift, 95% interval", [colouredNumber(episode.uplift), faintText(` ${interval}`)]]);
-  }
-  facts.push(["cost", formatDollars(episode.cost_usd)]);
-  if (episode.run) {
-    const links = [link(episode.run, `run/${episode.run}`)];
-    if (step) links.push(", ", link(`step ${step}`, `run/${episode.run}/step/${step}`));
-    facts.push(["run", links]);
-  }
-  return factList(facts);
 }
 
 function workspaceCard({ diff, files }) {
   return card(
     "Changes to the workspace",
     diff.length ? diffBlocks(diff) : faintParagraph("Nothing was changed."),
-    Object.entries(files).map(([name, text]) => collapsible(`All of ${name}`, el("pre", {}, text))),
+    Object.entries(files).map(([name, text]) => keyed(name, collapsible(`All of ${name}`, el("pre", {}, text)))),
   );
 }
 
@@ -71,6 +78,9 @@ function submissionBlocks(problems, index) {
 }
 
 function rewardCard({ episode, weights, baselines }) {
+  if (episode.status === "unfinished") {
+    return card("Reward", faintParagraph("This episode has not ended, so it has no reward yet."));
+  }
   if (episode.reward == null) {
     return card("Reward", faintParagraph("This episode has no reward, and is left out of every mean."));
   }
@@ -101,8 +111,10 @@ function rewardNotes(episode, baselines) {
   );
   notes.push(`Uplift is ${formatNumber(episode.post)} minus the best untrained score (${untrained.join(", ")}).`);
   if (episode.train_seconds != null) {
-    notes.push(`Training took ${formatNumber(episode.train_seconds, 0)} s, on ${episode.train_tokens} tokens.`);
+    const subject = episode.simulated ? "The simulation assumed" : "Training took";
+    notes.push(`${subject} ${formatNumber(episode.train_seconds, 0)} s and ${episode.train_tokens} tokens.`);
   }
+  if (episode.simulated) return notes;
   if (episode.overlap != null) notes.push(`${formatPercent(episode.overlap)} of the items were also trained on.`);
   return notes;
 }
@@ -121,73 +133,4 @@ function experimentsCard(episode) {
     ],
   ]);
   return card("Experiments", table(["", "dev score", "model", "stages", "tokens", ""], rows));
-}
-
-function itemCards({ episode, items }) {
-  const fixed = items.filter((item) => item.after > item.before);
-  const broken = items.filter((item) => item.after < item.before);
-  const unchanged = items.filter((item) => item.after === item.before);
-  return el(
-    "div",
-    { class: "pair" },
-    card(`Training fixed ${fixed.length} of ${items.length} ${episode.split} items`, itemTable(episode, fixed)),
-    card(
-      `Training broke ${broken.length}`,
-      itemTable(episode, broken),
-      collapsible(`${unchanged.length} scored the same`, itemTable(episode, unchanged)),
-    ),
-  );
-}
-
-function itemTable(episode, items) {
-  if (!items.length) return faintParagraph("None.");
-  const rows = items.map((item) => [
-    item.index,
-    item.prompt == null ? "no transcript" : link(wrappingText(item.prompt), `episode/${episode.id}/item/${item.index}`),
-    roundTo(item.before, 2),
-    roundTo(item.after, 2),
-  ]);
-  return table(["item", "prompt", "before", "after"], rows, { tall: true });
-}
-
-async function itemView([episodeId, index]) {
-  const data = await dataSource.get(`episode/${episodeId}/item/${index}`);
-  const { episode, before, after } = data;
-  const render = () => [
-    heading(`Item ${data.index} of `, link(episode.id, `episode/${episode.id}`), badges(episode)),
-    factList([
-      ["split", episode.split],
-      ["model", shortModelName(episode.base_model)],
-      after.item.answer != null && ["right answer", answerText(after.item.answer)],
-    ]),
-    el("div", { class: "pair" }, transcriptCard("Before training", before), transcriptCard("After training", after)),
-    el("section", {}, collapsible("The whole item", el("pre", {}, JSON.stringify(after.item, null, 2)))),
-  ];
-  return { data, render };
-}
-
-function answerText(answer) {
-  return typeof answer === "string" ? answer : JSON.stringify(answer);
-}
-
-function transcriptCard(title, transcript) {
-  if (!transcript) return card(title, faintParagraph("No transcript is stored."));
-  const score = el(
-    "span",
-    { class: transcript.score >= 1 ? "good" : "bad" },
-    `: score ${roundTo(transcript.score, 3)}`,
-  );
-  // An item's own system message takes the place of the task's, so it is not among the earlier turns.
-  const earlierCount = (transcript.item.earlier_messages ?? []).filter(
-    (message, index) => index > 0 || message.role !== "system",
-  ).length;
-  const start = transcript.messages[0]?.role === "system" ? 1 : 0;
-  const end = start + earlierCount;
-  return card(
-    [title, score],
-    conversation(transcript.messages.slice(0, start)),
-    conversation(transcript.messages.slice(start, end), { earlier: true }),
-    conversation(transcript.messages.slice(end)),
-    faintParagraph(`Stop reason: ${transcript.stop_reason}.`),
-  );
 }

@@ -1,23 +1,38 @@
 // The fleet page: the job queue, the rented pods, and what the pods cost.
 
-const POD_STATE_COLOURS = { boot: COLOURS[1], job: COLOURS[0], idle: "#98a2b0" };
-const MAX_PODS_IN_TIMELINE = 48;
-
 async function fleetView() {
   const data = await dataSource.get("fleet");
-  const providers = unique(data.spans.map((span) => span.provider));
   const render = () => [
     heading("Fleet"),
-    el(
-      "div",
-      { class: "pair" },
-      card(`Queue: ${data.queue.length}`, queueTable(data.queue)),
-      card(`Pods now: ${data.pods.length}`, podTable(data.pods)),
-    ),
-    providers.map((provider) => timelineCard(provider, data)),
+    pair(queueCard(data.queue), podsCard(data.pods)),
+    timelineCards(data),
     card("Hours and dollars by GPU", gpuCostTable(data.costs)),
   ];
   return { data, render };
+}
+
+function queueCard(queue) {
+  const unserved = unique(queue.filter((job) => !job.has_worker).map((job) => job.provider));
+  const advice = unserved.map((provider) =>
+    notice(
+      `No process is serving the jobs for ${provider}. Resume their run, or finish them with `,
+      command(`worker --once --provider ${provider}`),
+    ),
+  );
+  return card(`Queue: ${queue.length}`, advice, queueTable(queue));
+}
+
+function podsCard(pods) {
+  const leftBehind = pods.filter((pod) => !pod.has_worker);
+  if (!leftBehind.length) return card(`Pods now: ${pods.length}`, podTable(pods));
+  const advice = notice(
+    "No process is watching the pods that were left behind, so their states are out of date. ",
+    leftBehind.some((pod) => !pod.simulated) && "They may still cost money. ",
+    "To end them, run ",
+    command("pods down"),
+  );
+  const title = `Pods: ${pods.length - leftBehind.length} in use, ${leftBehind.length} left behind`;
+  return card(title, advice, podTable(pods));
 }
 
 function queueTable(queue) {
@@ -39,60 +54,11 @@ function podTable(pods) {
     shortId(pod.name),
     pod.provider,
     pod.gpu,
-    pod.state,
+    pod.has_worker ? pod.state : `last seen: ${pod.state}`,
     formatDollars(pod.usd_per_hour),
     badges(pod),
   ]);
   return table(["pod", "provider", "GPUs", "state", "per hour", ""], rows, { tall: true });
-}
-
-/** Chart one provider's latest pods. A span is a period that a pod spent booting, running a job or idle. */
-function timelineCard(provider, { spans, pods }) {
-  const finishedSpans = spans.filter((span) => span.provider === provider);
-  // A simulated pod has its own clock, so its current span cannot be drawn up to the real time.
-  const currentSpans = pods
-    .filter((pod) => pod.provider === provider && !pod.simulated && pod.state in POD_STATE_COLOURS)
-    .map((pod) => ({ ...pod, pod: pod.name, began: pod.since, ended: Date.now() / 1000 }));
-  const allSpans = [...finishedSpans, ...currentSpans];
-  const podLabel = (span) => escapeLabel(`${span.gpu} · ${shortId(span.pod)}`);
-  const podLabels = unique(allSpans.map(podLabel)).slice(-MAX_PODS_IN_TIMELINE);
-  const visibleSpans = allSpans.filter((span) => podLabels.includes(podLabel(span)));
-  const startTime = Math.min(...visibleSpans.map((span) => span.began));
-
-  const traces = Object.entries(POD_STATE_COLOURS).map(([state, colour]) => {
-    const stateSpans = visibleSpans.filter((span) => span.state === state);
-    const minutes = stateSpans.map((span) => (span.ended - span.began) / 60);
-    return {
-      type: "bar",
-      orientation: "h",
-      name: state,
-      y: stateSpans.map(podLabel),
-      marker: { color: colour, line: { color: "#0006", width: 1 } },
-      base: stateSpans.map((span) => (span.began - startTime) / 60),
-      x: minutes,
-      customdata: stateSpans.map((span) => span.episode),
-      hovertext: minutes.map((duration) => `${formatNumber(duration, 1)} min`),
-      hoverinfo: "text+name",
-    };
-  });
-  const layout = {
-    barmode: "overlay",
-    xaxis: { title: { text: "minutes", standoff: 4 }, showgrid: true },
-    yaxis: {
-      type: "category",
-      categoryorder: "array",
-      categoryarray: podLabels,
-      autorange: "reversed",
-      dtick: 1,
-      ticksuffix: " ",
-    },
-  };
-  const onClick = (episodeId) => {
-    if (episodeId) navigateTo(`episode/${episodeId}`);
-  };
-  const title = `Latest pods of ${provider}`;
-  const height = 90 + 20 * podLabels.length;
-  return card([title, badges(finishedSpans[0])], chart(title, traces, { layout, onClick, height }));
 }
 
 function gpuCostTable(costs) {

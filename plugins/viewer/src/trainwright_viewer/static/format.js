@@ -25,6 +25,15 @@ function formatDollars(usd) {
   return `$${usd.toFixed(digits)}`;
 }
 
+function formatCount(count, noun) {
+  return `${count} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+function formatMinutes(minutes) {
+  if (minutes < 120) return `${formatNumber(minutes, 1)} min`;
+  return minutes < 48 * 60 ? `${formatNumber(minutes / 60, 1)} h` : `${formatNumber(minutes / 60 / 24, 1)} days`;
+}
+
 /** Round to at most `digits` decimals. The result is a number, so it prints without trailing zeros. */
 function roundTo(value, digits) {
   return Number(value.toFixed(digits));

@@ -13,23 +13,38 @@ const SORT_KEY_BY_COLUMN = {
 };
 
 async function runsView() {
-  const [{ runs }, episodes] = await Promise.all([dataSource.get("runs"), dataSource.get("episodes")]);
+  const [data, episodes] = await Promise.all([dataSource.get("runs"), dataSource.get("episodes")]);
+  const { runs, improvements } = data;
   const render = () => [
     heading("Runs"),
-    el("section", {}, runTable(runs)),
-    card(
-      "Latest episodes",
-      episodeTable(episodes.rows.slice(0, LATEST_EPISODES_SHOWN)),
-      el("p", {}, link(`All ${episodes.count} episodes`, "episodes")),
-    ),
+    !runs.length && !episodes.count && welcomeCard(),
+    runs.length > 0 && el("section", {}, runTable(runs)),
+    improvements.length > 0 && card("Results of improve", improvementTable(improvements)),
+    episodes.count > 0 &&
+      card(
+        "Latest episodes",
+        episodeTable(episodes.rows.slice(0, LATEST_EPISODES_SHOWN)),
+        el("p", {}, link(`All episodes (${episodes.count})`, "episodes")),
+      ),
+    !runs.length && episodes.count > 0 && faintParagraph("To start a training run, use ", command("train")),
   ];
-  return { data: [runs, episodes], render };
+  return { data: [data, episodes], render };
+}
+
+function welcomeCard() {
+  return card(
+    "Waiting for the first run",
+    el("p", {}, "Nothing has run in this home yet. Start something in another terminal, and it will appear here."),
+    el("p", {}, "To play one episode: ", command("run")),
+    el("p", {}, "To train an agent: ", command("train")),
+    el("p", {}, "To get a model from your own data: ", command("improve --task FILE")),
+  );
 }
 
 function runTable(runs) {
-  if (!runs.length) return faintParagraph("There are no runs yet. Start one with: trainwright train");
   const rows = runs.map((run) => [
     link(run.id, `run/${run.id}`),
+    runStateLabel(run),
     run.outer,
     wrappingText(run.tasks),
     `${run.steps} of ${run.total_steps}`,
@@ -37,7 +52,7 @@ function runTable(runs) {
     run.start,
     badges(run),
   ]);
-  return table(["run", "outer trainer", "tasks", "steps", "last reward", "warm start", ""], rows);
+  return table(["run", "state", "outer trainer", "tasks", "steps", "last reward", "warm start", ""], rows);
 }
 
 /** Return a table of episodes. `makeHeader` turns a column's label and sort key into its header. */
@@ -62,10 +77,10 @@ async function episodesView(_pathParts, query) {
   const data = await dataSource.get("episodes", query);
   const makeHeader = (label, sortKey) => sortLink(label, sortKey, query);
   const render = () => [
-    heading("Episodes", query.run && [" of ", link(query.run, `run/${query.run}`)]),
+    heading("Episodes", data.run && [" of ", link(data.run, `run/${data.run}`)]),
     episodeFilters(data.kinds, query),
     el("section", {}, episodeTable(data.rows, makeHeader)),
-    pagination(data.count, query),
+    pagination(data, "episode"),
   ];
   return { data, render };
 }
@@ -78,42 +93,26 @@ function sortLink(label, sortKey, query) {
   if (currentSort === sortKey) arrow = " ▲";
   else if (currentSort === descending) arrow = " ▼";
   const sort = currentSort === descending ? sortKey : descending;
-  return link(label + arrow, "episodes", { ...query, page: "", sort });
+  return queryLink(label + arrow, { page: "", sort });
 }
 
 function episodeFilters(kinds, query) {
-  const setFilter = (parameter, value) => navigateTo("episodes", { ...query, page: "", [parameter]: value });
-
   function filterMenu(label, parameter, field, options) {
     const choices = compact(unique(kinds.map((kind) => kind[field]))).sort();
-    return dropdown(label, query[parameter], choices, (value) => setFilter(parameter, value), options);
+    return dropdown(label, query[parameter], choices, (value) => setQuery({ [parameter]: value }), options);
   }
 
   function rewardInput(label, parameter) {
-    const change = (event) => setFilter(parameter, event.target.value);
-    const input = el("input", { name: parameter, type: "number", step: "any", value: query[parameter], change });
-    return el("label", {}, `${label} `, input);
+    // Each keystroke goes into the address at once, so that nothing the user does next can lose it.
+    const input = (event) => setQuery({ [parameter]: event.target.value }, { replace: true });
+    const field = el("input", { name: parameter, type: "number", step: "any", value: query[parameter], input });
+    return el("label", {}, `${label} `, field);
   }
 
-  return el(
-    "div",
-    { class: "row" },
+  return controls(
     filterMenu("Family", "family", "family"),
     filterMenu("Status", "status", "status"),
     filterMenu("Model", "model", "base_model", { formatChoice: shortModelName }),
-    rewardInput("Reward from", "min"),
-    rewardInput("to", "max"),
-  );
-}
-
-function pagination(episodeCount, query) {
-  const page = Number(query.page) || 1;
-  const pageCount = Math.max(1, Math.ceil(episodeCount / ROWS_PER_PAGE));
-  return el(
-    "div",
-    { class: "row" },
-    `${episodeCount} episodes, page ${page} of ${pageCount}`,
-    page > 1 && link("Previous", "episodes", { ...query, page: page - 1 }),
-    page < pageCount && link("Next", "episodes", { ...query, page: page + 1 }),
+    el("span", {}, rewardInput("Reward from", "min"), " ", rewardInput("to", "max")),
   );
 }

@@ -4,17 +4,49 @@
 // In this file, `runPages` is an array with the run's data, followed by the overlaid run's data if there is one.
 
 async function runView([runId], query) {
-  const runPages = await Promise.all(compact([runId, query.with]).map((id) => dataSource.get(`run/${id}`)));
-  const { run, steps } = runPages[0];
+  const [page, overlay] = await Promise.all([dataSource.get(`run/${runId}`), loadOverlay(query.with)]);
+  const { run, steps } = page;
+  const runPages = compact([page, overlay.page?.run.id !== run.id && overlay.page]);
+  const isSimulated = run.simulated || steps.some((step) => step.simulated);
   const render = () => [
-    heading(run.id, badges(run)),
+    heading(run.id, badges({ ...run, simulated: isSimulated })),
     runFacts(runPages),
-    runControls(runPages, query),
+    stoppedRunNotice(run),
+    isSimulated && simulatedRunNotice(steps),
+    overlay.problem && notice("The run to overlay was not found. ", errorSentence(overlay.problem)),
+    runControls(runPages),
     metricCard(runPages, "Reward", { mean_reward: "mean reward" }, { height: 280, labelWarmStarts: true }),
-    el("div", { class: "grid" }, secondaryMetricCards(runPages), spendingCard(runPages[0])),
+    el("div", { class: "grid" }, secondaryMetricCards(runPages, isSimulated), spendingCards(page)),
     card("Steps", steps.length ? stepTable(steps, run) : faintParagraph("No step has finished yet.")),
   ];
-  return { data: runPages, render };
+  return { data: [runPages, overlay.problem], render };
+}
+
+/** Return { page } for the run to overlay, or { problem } if the id names no run. */
+async function loadOverlay(id) {
+  try {
+    return id ? { page: await dataSource.get(`run/${id}`) } : {};
+  } catch (error) {
+    if (error instanceof AddressError) return { problem: error.message };
+    throw error;
+  }
+}
+
+function runStateLabel({ state }) {
+  if (state === "running" && !dataSource.live) return "running when this report was written";
+  return el("span", { class: { running: "good", stopped: "bad" }[state] }, state);
+}
+
+function stoppedRunNotice(run) {
+  if (run?.state !== "stopped") return null;
+  return notice("The run stopped before its last step. To resume it, run ", command(`train --resume ${run.id}`));
+}
+
+function simulatedRunNotice(steps) {
+  if (steps.some((step) => !step.simulated)) {
+    return notice("Only some of these steps had real jobs. The table of steps marks the simulated ones.");
+  }
+  return notice("This run's jobs are simulated. They train nothing, and their scores are made up.");
 }
 
 function allSteps(runPages) {
@@ -26,36 +58,33 @@ function hasMetric(runPages, metric) {
 }
 
 function runFacts(runPages) {
-  const { run, budget, home_usd: homeUsd } = runPages[0];
-  let spending = formatDollars(homeUsd);
-  if (budget.total_usd != null) spending += ` of ${formatDollars(budget.total_usd)}`;
+  const { run, costs } = runPages[0];
   return factList([
+    ["state", runStateLabel(run)],
     ["steps", `${run.steps} of ${run.total_steps}`],
     ["last reward", formatNumber(run.mean_reward)],
     ["outer trainer", run.outer],
     ["tasks", run.tasks],
     !hasMetric(runPages, "held_out_reward") && ["held out", "no score"],
     run.start && ["warm start", link(run.start, `run/${run.start.split(":")[0]}`)],
-    [run.simulated ? "home's simulated spending" : "home's spending", spending],
+    ...costFacts(costs),
   ]);
 }
 
-function runControls(runPages, query) {
+function runControls(runPages) {
   const { run, others } = runPages[0];
   const overlaidRun = runPages[1]?.run;
-  const setOverlay = (otherId) => navigateTo(`run/${run.id}`, { with: otherId });
-  return el(
-    "div",
-    { class: "row" },
+  const setOverlay = (otherId) => setQuery({ with: otherId });
+  return controls(
     link("This run's episodes", "episodes", { run: run.id }),
-    others.length > 0 && dropdown("Overlay", query.with, others, setOverlay, { emptyLabel: "none" }),
+    others.length > 0 && dropdown("Overlay", overlaidRun?.id, others, setOverlay, { emptyLabel: "none" }),
     overlaidRun &&
       el("span", {}, "Dotted lines are ", link(overlaidRun.id, `run/${overlaidRun.id}`), badges(overlaidRun)),
-    faintText("Bands cover the middle 80% of a step's episodes. Click a point to open its step."),
+    faintText("Bands cover the middle 80% of a step's episodes. Click a point to open its step, and drag to zoom."),
   );
 }
 
-function secondaryMetricCards(runPages) {
+function secondaryMetricCards(runPages, isSimulated) {
   const { weights } = runPages[0];
   const steps = allSteps(runPages);
   const termLabels = {};
@@ -78,7 +107,7 @@ function secondaryMetricCards(runPages) {
   const plot = (title, labels, yaxis) => metricCard(runPages, title, labels, { yaxis });
   return [
     plot("Reward by term, before weighting", termLabels),
-    plot("Score of the trained model", { post: "post", uplift: "uplift" }),
+    plot(isSimulated ? "Simulated score" : "Score of the trained model", { post: "post", uplift: "uplift" }),
     plot("Validation and success", { validation_rate: "valid job", job_success_rate: "job finished" }, percentAxis),
     hasMetric(runPages, "held_out_reward") &&
       plot("Held-out transfer", { mean_reward: "training", held_out_reward: "held out" }),
@@ -124,7 +153,8 @@ function metricTraces({ run, steps }, runIndex, labels) {
     const x = measuredSteps.map((step) => step.arc_step);
     const y = measuredSteps.map((step) => metricValue(step, metric));
     const colour = seriesColour(isSingleMetric ? runIndex : metricIndex);
-    const line = lineTrace(isOverlay ? run.id : label, x, y, colour, {
+    const overlayName = run.simulated ? `${run.id} (simulated)` : run.id;
+    const line = lineTrace(isOverlay ? overlayName : label, x, y, colour, {
       customdata: measuredSteps.map((step) => `run/${step.run}/step/${step.step}`),
       dash: isOverlay ? "dot" : undefined,
     });
@@ -155,49 +185,6 @@ function warmStartLines(steps, label) {
     line: { color: "#888", width: 1, dash: "dash" },
     label: { text: label, textposition: "end", yanchor: "top", xanchor: "left", textangle: 0 },
   }));
-}
-
-function spendingCard({ costs, budget }) {
-  const categoryOf = (row) => row.kind.replace("_", " ") + (row.simulated ? " (simulated)" : "");
-  const categories = unique(costs.filter((row) => row.usd).map(categoryOf));
-  const unpriced = sumOf(costs, "unpriced");
-  const unpricedNote = unpriced > 0 && faintParagraph(`${unpriced} entries have no known price.`);
-  if (!categories.length) return card("Spending", faintParagraph("Nothing was spent."), unpricedNote);
-
-  const stepCount = Math.max(...costs.map((row) => row.step));
-  const x = Array.from({ length: stepCount }, (_, index) => index + 1);
-  const traces = categories.map((category, index) => {
-    const rows = costs.filter((row) => categoryOf(row) === category);
-    return {
-      type: "bar",
-      name: escapeLabel(category),
-      x,
-      y: cumulativeDollars(rows, stepCount),
-      marker: { color: seriesColour(index) },
-      yhoverformat: ".2f",
-    };
-  });
-  const budgetKey = budget.run_usd == null ? "total_usd" : "run_usd";
-  const cap = budget[budgetKey];
-  if (cap != null) {
-    const capLine = lineTrace(`budget.${budgetKey}`, [0, stepCount + 1], [cap, cap], COLOURS[5], { dash: "dash" });
-    traces.push({ ...capLine, mode: "lines" });
-  }
-  const layout = {
-    barmode: "stack",
-    hovermode: "x",
-    xaxis: stepAxis(stepCount, "this run's step"),
-    yaxis: { tickprefix: "$", rangemode: "tozero" },
-  };
-  return card("Spending so far", chart("Spending so far", traces, { layout }), unpricedNote);
-}
-
-/** Return the total spent by the end of each step, from step 1 to `stepCount`. */
-function cumulativeDollars(costRows, stepCount) {
-  const totals = Array(stepCount).fill(0);
-  for (const row of costRows) totals[row.step - 1] += row.usd;
-  for (let index = 1; index < stepCount; index++) totals[index] += totals[index - 1];
-  return totals;
 }
 
 function stepTable(steps, run) {

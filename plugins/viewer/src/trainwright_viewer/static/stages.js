@@ -1,18 +1,22 @@
 // The stages of an episode's jobs: a table of their settings, and a chart for each training method.
 
-function stagesCard({ stages }) {
+function stagesCard({ episode, stages }) {
   const rows = stages.map((stage) => {
     const { steps, ...others } = stage.settings;
     const endedEarly = stage.steps_run > 0 && stage.steps_run < steps;
+    const [start, end] = [stage.values[0], stage.values.at(-1)].map((value) => formatNumber(value));
     return [
       stage.number,
       stage.method,
       endedEarly ? `${stage.steps_run} of ${steps}` : steps,
-      stage.values.length ? `${stage.metric} ${[0, -1].map((i) => formatNumber(stage.values.at(i))).join(" → ")}` : null,
+      stage.values.length ? `${stage.metric} ${start} → ${end}` : null,
       wrappingText(describeSettings(others)),
     ];
   });
-  return card("Stages", table(["stage", "method", "steps", "start → end", "settings"], rows));
+  return card(
+    ["Stages", badges({ simulated: episode.simulated })],
+    table(["stage", "method", "steps", "start → end", "settings"], rows),
+  );
 }
 
 /** Return settings as "name value" pairs. The keys of a table such as `rubric` are written as `rubric.name`. */
@@ -28,12 +32,16 @@ function describeStage({ method, settings }) {
   return `${method}, ${settings.steps} steps at lr ${settings.learning_rate}`;
 }
 
-/** Chart each method on its own axes, with one line for each stage. A loss and a reward cannot share a scale. */
-function trainingCurveCard({ episode, stages }) {
+/** Return each job that an episode ran, as { name, stages }. */
+function jobsOf({ episode, stages }) {
   const jobs = episode.experiments.map(({ number, stages }) => ({ name: `experiment ${number}`, stages }));
   // A chosen experiment is the final job, so its curves are already among the experiments.
   if (!episode.chosen) jobs.push({ name: jobs.length ? "final job" : null, stages });
+  return jobs;
+}
 
+/** Chart each method on its own axes, with one line for each stage. A loss and a reward cannot share a scale. */
+function trainingCurveCard(episode, jobs) {
   const linesByTitle = new Map();
   const allLines = jobs.flatMap((job) => job.stages.map((stage) => ({ job, stage })));
   for (const [colourIndex, { job, stage }] of allLines.entries()) {
@@ -44,9 +52,10 @@ function trainingCurveCard({ episode, stages }) {
     linesByTitle.set(title, [...(linesByTitle.get(title) ?? []), line]);
   }
   if (!linesByTitle.size) {
-    return card("Inner training", faintParagraph(episode.simulated ? "Nothing was trained." : "No curve is stored."));
+    return episode.simulated ? null : card("Inner training", faintParagraph("No curve is stored."));
   }
-  return card("Inner training", [...linesByTitle].map(([title, lines]) => methodChart(title, lines)));
+  const charts = [...linesByTitle].map(([title, lines]) => methodChart(title, lines));
+  return card(episode.simulated ? "Simulated curves" : "Inner training", charts);
 }
 
 /** Return the chart of one method. If it has a single stage, it also shows that stage's rubric scores. */

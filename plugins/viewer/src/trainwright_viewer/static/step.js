@@ -6,9 +6,9 @@ async function stepView([runId, stepNumber]) {
   const data = await dataSource.get(`run/${runId}/step/${stepNumber}`);
   const { step, last: lastStep, groups } = data;
 
-  function stepLink(label, number) {
+  function stepLink(label, number, rel) {
     if (number < 1 || number > lastStep) return null;
-    return link(label, `run/${step.run}/step/${number}`);
+    return link(label, `run/${step.run}/step/${number}`, {}, { rel });
   }
 
   const render = () => [
@@ -21,11 +21,9 @@ async function stepView([runId, stepNumber]) {
       step.held_out_reward != null && ["held out", formatNumber(step.held_out_reward)],
       step.arc_step !== step.step && ["counting earlier runs", `step ${step.arc_step}`],
     ]),
-    el(
-      "div",
-      { class: "row" },
-      stepLink("Previous step", step.step - 1),
-      stepLink("Next step", step.step + 1),
+    controls(
+      stepLink("Previous step", step.step - 1, "prev"),
+      stepLink("Next step", step.step + 1, "next"),
       faintText(
         "An advantage is an episode's reward minus its group's mean. Only the settings that differ are listed.",
       ),
@@ -82,7 +80,7 @@ function groupTable({ episodes, trained }, settingKeys, codeDiffers) {
   if (codeDiffers) addRow("other files", changedFilesCell);
   if (episodes.some((episode) => badges(episode).length)) addRow("", (episode) => wrappingText(badges(episode)));
   const episodeLinks = episodes.map((episode) => link(shortId(episode.id), `episode/${episode.id}`));
-  return table(["episode", ...episodeLinks], rows);
+  return table(["episode", ...episodeLinks], rows, { wraps: false });
 }
 
 function settingCell({ settings }, key) {
