@@ -119,7 +119,7 @@ class ProgramPolicy(ExternalPolicy):
         task, log = session.record.task, Path(session.record.path, _LOG)
         log.touch()
         server = EpisodeServer(
-            task, session.tools, lambda name, arguments, client: call(name, arguments), lambda: session.progress
+            task, session.tools, lambda name, arguments, _: call(name, arguments), lambda: session.progress
         )
         try:
             exit_code = await self._run(session, server, log)
@@ -143,7 +143,7 @@ class ProgramPolicy(ExternalPolicy):
         shows_the_seed = private.seed_is_in_command_line and mechanism != isolation.NAMESPACES
         session.update(hidden_items_exposed=mechanism == isolation.NONE or private.has_other_source or shows_the_seed)
 
-        with tempfile.TemporaryDirectory(prefix="trainwright-", ignore_cleanup_errors=True) as temporary:
+        with tempfile.TemporaryDirectory(prefix="trainwright-agent-", ignore_cleanup_errors=True) as temporary:
             folder = Path(temporary)
             values = self._values | {"prompt": opening_prompt(session.record.task)} | _write_connection_files(folder)
             command = [self._command[0], *(_fill(argument, values) for argument in self._command[1:])]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trainwright_mcp import isolation
 
-_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 
 
 def script_command(path: str) -> list[str]:
@@ -41,7 +41,7 @@ async def running(
     (folder / "tmp").mkdir()
     with log.open("ab") as output:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", _SUPERVISOR, folder, *_isolation_command(mechanism, hidden), *program),
+            *(sys.executable, "-P", _SUPERVISOR, str(folder), *_isolation_command(mechanism, hidden), *program),
             stdin=asyncio.subprocess.PIPE,
             stdout=output,
             stderr=output,

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from importlib import metadata
-from typing import TYPE_CHECKING, Any, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from trainwright import Progress, Task, Tool
 
@@ -35,20 +35,16 @@ def opening_prompt(task: Task) -> str:
     )
 
 
-class Call(Protocol):
-    """Runs a tool for a client, and returns the reply. `client` is the name that the client gave itself."""
-
-    async def __call__(self, name: str, arguments: dict[str, Any], client: str | None) -> str: ...
-
-
 @dataclass
 class EpisodeServer:
-    """Offers an episode's tools to each connection. `progress` returns what the episode is busy with, if anything."""
+    """Offers an episode's tools to each connection."""
 
     task: Task
     tools: tuple[Tool, ...]
-    call: Call
+    call: Callable[[str, dict[str, Any], str | None], Awaitable[str]]
+    """Takes a tool's name, its arguments and the name that the client gave itself, and returns the tool's reply."""
     progress: Callable[[], Progress | None]
+    """Returns what the episode is busy with, if anything."""
     has_had_a_client: bool = False
     """Whether any client has asked for the tools or called one."""
 
