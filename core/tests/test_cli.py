@@ -16,7 +16,7 @@ from trainwright import testing
 from trainwright.cli.reports import episode_report
 from trainwright.cli.terminal import printable
 from trainwright.commands import format_table
-from trainwright.sandbox import host as sandbox
+from trainwright.sandbox import launch
 
 EPISODE_FIELDS = "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path"
 TRAIN = ("train", "--outer", "repeater", "--provider", "simulator")
@@ -127,9 +127,8 @@ def test_config_show_gives_each_values_source(lab, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has Landlock")
 def test_without_a_sandbox_nothing_runs_unless_the_user_insists(lab, monkeypatch):
-    start_guest = "from _box.sandbox.guest"
     disable_landlock = "from _box.sandbox import confine; confine._landlock = lambda *_: False"
-    monkeypatch.setattr(sandbox, "_BOOT", sandbox._BOOT.replace(start_guest, f"{disable_landlock}; {start_guest}"))
+    monkeypatch.setattr(launch, "_BOOT", f"{launch._BOOT}{disable_landlock}; ")
     assert "--unsafe-no-sandbox" in lab.json("run", code=1)["error"]
     assert not lab.arrivals("baseline")
     assert lab.json("run", "--unsafe-no-sandbox")["status"] == "completed"
