@@ -113,12 +113,12 @@ async def test_the_manuals_migration_adds_its_table(lab):
 
 
 def test_every_setting_is_in_the_config_reference():
-    text = (DOCS / "config.md").read_text() + (DOCS / "datasets.md").read_text()
+    text = "".join((DOCS / page).read_text() for page in ("config.md", "datasets.md", "verifiers.md"))
     tables = [
         field.annotation for field in tw.Settings.model_fields.values() if hasattr(field.annotation, "model_fields")
     ]
     tables += [entry.plugin.Config for entry in tw.Registry().entries() if hasattr(entry.plugin, "Config")]
-    # `terms` holds other tables, and the dataset family fills in `found` itself.
+    # `terms` holds other tables, and a family fills in `found` itself.
     keys = {key for table in tables for key in table.model_fields} - {"terms", "found"}
     assert not {key for key in keys if not re.search(rf"[`.]{key}`", text)}
 

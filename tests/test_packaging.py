@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from chat_server import failure, reply
 from installing import MEMBERS, ROOT, Venv, run
 
 SHORT_TASK = "family = 'calc_chain'\neval_items = 8\n[limits]\nmax_steps = 1\nmax_batch_size = 8\n"
@@ -34,6 +35,8 @@ PLUGINS_WITH_LIBRARIES = [
     "task_families/reasoning_gym",
     "plugins/torch",
     "plugins/tinker",
+    "plugins/mcp",
+    "plugins/verifiers",
 ]
 """These bring large libraries. They are installed last, so that no other plugin works only thanks to those."""
 PLUGINS_WITH_ONLY_HOOKS = {"trainwright-wandb"}
@@ -132,7 +135,7 @@ def test_the_core_loads_with_each_plugin_alone_and_the_wheels_and_git_each_run_a
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-def test_a_simulated_episode_needs_no_torch_and_other_commands_say_what_to_install(wheel, venv):
+def test_a_simulated_episode_needs_no_torch_and_other_commands_say_what_to_install(wheel, venv, server):
     plugins = ["task_families/calc_chain", "rewards/standard", "plugins/agents", "providers/mock", "providers/fleet"]
     venv.install(wheel("core"), *map(wheel, plugins))
     assert venv.distributions() == {PROJECTS[plugin]["name"] for plugin in plugins}
@@ -141,6 +144,11 @@ def test_a_simulated_episode_needs_no_torch_and_other_commands_say_what_to_insta
     episode = venv.trainwright("run", "--provider", "mock")
     assert (episode["status"], episode["simulated"]) == ("completed", True)
     assert episode["reward"] is not None
+    # The other tests use the older release of openai that verifiers needs.
+    assert venv.evaluate("__import__('openai').__version__") >= "3"
+    server.replies += [failure(503, "busy"), reply(("submit_job", "{}"))]
+    agent = ("--model", "m", "--base-url", server.url, "--set", "episode.workspace=starter")
+    assert venv.trainwright("run", "--provider", "mock", *agent, "--set", "agent.retry_seconds=0")["attempts"] == 1
     assert venv.trainwright("doctor", "--set", "provider.type=mock")["ok"]
     settings = {row["key"]: row["value"] for row in venv.trainwright("config", "show")}
     assert (settings["provider.type"], settings["inner.type"]) == ("local", "torch")

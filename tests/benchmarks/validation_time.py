@@ -1,4 +1,7 @@
-"""Measures how long validating a valid workspace takes, compared with starting a bare Python."""
+"""Measures how long validating a valid workspace takes, compared with starting a bare Python.
+
+Usage: validation_time.py [TASK]
+"""
 
 import asyncio
 import statistics
@@ -13,7 +16,7 @@ import trainwright as tw
 
 async def main(folder):
     async with tw.Engine(tw.Settings(home=folder / "home")) as engine:
-        task = engine.task()
+        task = engine.task(*sys.argv[1:])
         starter = engine.family(task).starter(task)
         validations, python_starts = [], []
         for number in range(20):
@@ -27,7 +30,8 @@ async def main(folder):
             python_starts.append(time.perf_counter() - validated)
     median = statistics.median(validations)
     ratio = median / statistics.median(python_starts)
-    print(f"median {median:.3f} s, slowest {max(validations):.3f} s; {ratio:.1f} times Python's start")
+    print(f"first {validations[0]:.2f} s, then median {median:.3f} s and slowest {max(validations[1:]):.3f} s")
+    print(f"the median is {ratio:.1f} times Python's start")
 
 
 if __name__ == "__main__":

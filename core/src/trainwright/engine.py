@@ -35,6 +35,7 @@ from trainwright.records.episode import Baseline, Episode, Profile
 from trainwright.registry import Registry
 from trainwright.rollout.messages import Policy
 from trainwright.rollout.tools import Tool
+from trainwright.sandbox.host import Sandbox
 from trainwright.scheduler.pods import list_pods
 from trainwright.scheduler.revisions import pin_revision
 from trainwright.store.home import Home, require_home
@@ -63,6 +64,7 @@ class Engine:
         self.settings = with_outer_defaults(settings or Settings(), self.registry)
         self.on_progress = on_progress
         self._services = Services(self.settings, self.registry, self._report_progress, unsafe_no_sandbox)
+        Sandbox.unsafe_by_default = unsafe_no_sandbox
         self._run: Run | None = None
         self._specs: dict[str, str] = {}
         """The name or file from which each task was loaded, by the task's JSON."""

@@ -289,7 +289,12 @@ def test_the_defaults_match_ai_trains_ai_and_the_example_config(folder):
     defaults = tw.load_settings(overrides=["outer.type=tinker"])
     example = tw.load_settings(ROOT / "docs/examples/tinker.toml")
     outer = effective_settings(defaults, tw.Registry())["outer"]
-    assert outer == effective_settings(example, tw.Registry())["outer"]
+    in_example = effective_settings(example, tw.Registry())["outer"]
+    for key in ("tasks", "held_out"):  # The example's agent writes verifiers, for the same families.
+        tasks = [tw.Engine().task(spec) for spec in in_example[key]]
+        assert {task.environment for task in tasks} == {"verifiers"}
+        in_example[key] = [task.name for task in tasks]
+    assert outer == in_example
     expected = {
         "model": "Qwen/Qwen3.6-35B-A3B",
         "lora_rank": 8,

@@ -40,6 +40,7 @@ from trainwright.rollout.environment import EnvironmentFault
 from trainwright.sandbox.clock import FairClock
 from trainwright.sandbox.errors import SandboxUnavailable
 from trainwright.sandbox.host import Sandbox
+from trainwright.sandbox.isolated import isolating_in
 from trainwright.tasks.family import evaluation_rules
 from trainwright.tasks.loading import family_of
 from trainwright.tasks.splits import overlap
@@ -53,7 +54,8 @@ def run_bundle(folder: Path) -> bool:
     """
     runner = _Runner(JobFolder(folder.absolute()))
     try:
-        result = asyncio.run(runner.run())
+        with isolating_in(runner.folder.path):
+            result = asyncio.run(runner.run())
     except Exception as error:
         with contextlib.suppress(OSError):  # The log may be on a full disk.
             print(redact(traceback.format_exc()), flush=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from .host import MIB, Sandbox, SandboxLimits, was_killed
 MAX_SECONDS = 5.0
 _MEMORY = 256 * MIB
 _FILE_NAME = re.compile(r"(\w[\w.-]{0,59}/){0,3}\w[\w.-]{0,59}")
+_parent_folder: ContextVar[Path | None] = ContextVar("parent_folder", default=None)
 
 FunctionCall = tuple[str, Sequence[Any]]
 """A function's name, as in "module.function", and its arguments, which must be plain JSON."""
@@ -27,7 +29,17 @@ def run_isolated(files: Mapping[str, str], calls: Sequence[FunctionCall], second
     time or memory, or ends the process, gets an error, and so do the calls after it. The code can report any value that
     it likes, so compare the values with the right ones out here. Raises ValueError for an invalid file name.
     """
-    return run_calls(files, calls, seconds, unsafe=Sandbox.unsafe_by_default, parent=None)
+    return run_calls(files, calls, seconds, unsafe=Sandbox.unsafe_by_default, parent=_parent_folder.get())
+
+
+@contextlib.contextmanager
+def isolating_in(folder: Path) -> Iterator[None]:
+    """Keep the files of `run_isolated` in this folder. They may be hidden items, which belong inside the home."""
+    token = _parent_folder.set(folder)
+    try:
+        yield
+    finally:
+        _parent_folder.reset(token)
 
 
 def run_calls(

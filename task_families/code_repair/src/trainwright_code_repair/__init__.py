@@ -11,7 +11,7 @@ from trainwright_code_repair import world
 
 _CONTEXT_TOKENS = {"tiny": 768, "small": 1280, "standard": 4096, "hard": 6144}
 _MAX_STEPS = 200
-_SFT_STEPS = 48
+_SFT_STEPS = 32
 _LORA_RANK = 32
 
 
