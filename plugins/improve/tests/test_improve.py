@@ -9,6 +9,7 @@ import pytest
 import stand_ins
 import trainwright as tw
 from trainwright import testing
+from trainwright.commands import format_usd
 from trainwright_improve.commands import COMMANDS
 
 
@@ -92,6 +93,8 @@ def test_improve_spends_no_more_than_its_budget(lab):
     assert result["adapter"] is None
     assert any("budget" in (experiment["error"] or "") for experiment in result["experiments"])
     assert 0.3 < lab.json("costs")["simulated_usd"] <= 2.4
+    printed = " ".join(lab.cli("improve", "--budget", 2.4, "--max-jobs", 4, "--set", provider)[1].split())
+    assert f"episode's cost {format_usd(0)} simulated cost {format_usd(result['cost_usd'])}" in printed
 
 
 def test_a_simulated_job_has_no_model_to_export(lab):

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from trainwright import Engine
+from trainwright import Archive, Engine, Episode
 from trainwright.commands import (
     CommandContext,
     agent_options,
@@ -70,12 +70,12 @@ def command(
         return await improve_model(engine, task, budget, max_jobs, minutes, began)
 
     improvement = context.run(work)
-    context.emit(improvement.as_json(), "\n".join(_report(improvement)))
+    context.emit(improvement.as_json(), "\n".join(_report(improvement, context.settings().home)))
 
 
-def _report(improvement: Improvement) -> Iterator[str]:
+def _report(improvement: Improvement, home: Path) -> Iterator[str]:
     episode = improvement.episode
-    yield format_table(list(_rows(improvement)))
+    yield format_table([*_rows(improvement), *_cost_rows(episode, home)])
     if improvement.explanation:
         yield from _wrong_answers(improvement.explanation)
     yield ""
@@ -110,7 +110,16 @@ def _rows(improvement: Improvement) -> Iterator[tuple[str, object]]:
         yield "adapter", improvement.adapter
     if improvement.job:
         yield "job", improvement.job
-    yield "episode's cost", format_usd(episode.cost_usd)
+
+
+def _cost_rows(episode: Episode, home: Path) -> Iterator[tuple[str, object]]:
+    """Yield the real cost and, for a simulated episode, the simulated cost. `Episode.cost_usd` is their sum."""
+    with Archive(home) as archive:
+        costs = archive.costs(episode=episode.id)
+    real_usd = None if episode.cost_usd is None else sum(row["usd"] for row in costs if not row["simulated"])
+    yield "episode's cost", format_usd(real_usd)
+    if episode.simulated:
+        yield "simulated cost", format_usd(sum(row["usd"] for row in costs if row["simulated"]))
 
 
 def _wrong_answers(explanation: Explanation) -> Iterator[str]:
