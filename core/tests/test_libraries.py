@@ -52,6 +52,11 @@ async def test_a_thread_or_a_file_that_a_library_opened_does_not_reach_the_guest
         await evaluate("os.pread(busy.FILE.fileno(), 6, 0)", tw.Guest(("busy",)), "os, busy")
 
 
+async def test_a_library_does_not_see_the_users_home_folder_while_it_is_imported(lab):
+    install(lab.site, "curious", "import os\nHOME = os.path.expanduser('~')")
+    assert not Path(await evaluate("curious.HOME", tw.Guest(("curious",)), "curious")).samefile(Path.home())
+
+
 async def test_one_guest_cannot_change_a_library_for_the_next():
     assert await evaluate("setattr(numpy, 'pi', 3) or numpy.pi") == "3"
     assert await evaluate("round(numpy.pi, 2)") == "3.14"

@@ -113,6 +113,14 @@ class Lab:
         assert exit_code == code, err + out
         return json.loads(out)
 
+    def run_real_torch_episode(self, model):
+        """Train a model for one step with the real trainer and evaluator, and check that its weights came home."""
+        task = f"family = 'calc_chain'\neval_items = 8\nmodels = [{json.dumps(model)}]\n"
+        (self.folder / "task.toml").write_text(task + "[limits]\nmax_steps = 1\nmax_batch_size = 8\n")
+        episode = self.json("run", "--set", "inner.type=torch", "--set", "evaluator.type=torch")
+        assert (episode["status"], episode["simulated"]) == ("completed", False)
+        assert "landlock" in episode["sandbox"] and Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
+
     def spawn(self, *arguments):
         """Start a command with --json in a process group of its own, and return its process."""
         return self.spawn_python("-m", "trainwright", *arguments, "--json")

@@ -112,11 +112,7 @@ class TestConformance(LongJobChecks, testing.ProviderSuite):
 
 
 def test_a_real_torch_episode(lab, host, toy):
-    task = f"family = 'calc_chain'\neval_items = 8\nmodels = [{json.dumps(toy)}]\n"
-    Path("task.toml").write_text(task + "[limits]\nmax_steps = 1\nmax_batch_size = 8\n")
-    episode = lab.json("run", "--set", "inner.type=torch", "--set", "evaluator.type=torch")
-    assert (episode["status"], episode["simulated"]) == ("completed", False)
-    assert "landlock" in episode["sandbox"] and Path(episode["path"], "adapter/adapter_model.safetensors").is_file()
+    lab.run_real_torch_episode(toy)
     assert not list(host.folder.glob("*/jobs/*"))
 
 

@@ -33,6 +33,7 @@ def main() -> None:
         for name, path in libraries["paths"].items():
             os.symlink(path, os.path.join(folder, name))
         sys.path.append(folder)
+        os.environ["HOME"] = folder  # Otherwise a library could load the user's credentials into every guest's memory.
         try:
             _import_libraries(libraries["preloaded"])
         except Exception as error:

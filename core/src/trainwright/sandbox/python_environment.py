@@ -42,9 +42,7 @@ class Guest:
             f"{limits.call_seconds:g} s, and the process {limits.memory // MIB} MiB."
         )
 
-    def open(
-        self, files: Mapping[str, str], *, unsafe: bool | None = None, parent: Path | None = None
-    ) -> PythonEnvironment:
+    def open(self, files: Mapping[str, str], *, unsafe: bool | None = None, parent: Path | None = None) -> Environment:
         """Start a sandbox, and import environment.py in it. By default, `unsafe` follows the command line."""
         return PythonEnvironment(Sandbox(files, unsafe=unsafe, parent=parent, libraries=self.libraries), self.adapter)
 

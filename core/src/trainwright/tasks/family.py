@@ -35,6 +35,10 @@ class Level(Table):
     limits: Limits = Limits()
     eval_items: int = 128
 
+    def with_limits(self, **limits: Any) -> "Level":
+        """Return a copy with these limits replaced."""
+        return self.model_copy(update={"limits": self.limits.model_copy(update=limits)})
+
 
 class Family(Plugin):
     """A kind of task. Raise `version` whenever the items, tools, prompt or grading change."""

@@ -13,7 +13,6 @@ from trainwright import (
     Guest,
     InfrastructureFault,
     Item,
-    Level,
     Rollout,
     Solution,
     Table,
@@ -30,20 +29,7 @@ from trainwright_verifiers.splits import content_of, divide, read_taskset
 
 _DEFAULT_EVAL_ITEMS = 128
 _ROUNDING = 1e-9
-_TOKEN_LIMITS = {
-    "tiny": {"max_tokens": 128, "context_tokens": 2048},
-    "small": {"max_tokens": 128, "context_tokens": 2048},
-    "standard": {"max_tokens": 1024, "context_tokens": 8192},
-}
-
-
-def _make_levels() -> dict[str, Level]:
-    """Return the levels. A level chooses the models, and the taskset sets the difficulty."""
-    usual = four_levels("Teach the model to earn this taskset's rewards.", calls=(6, 6, 6, 6))
-    return {
-        name: usual[name].model_copy(update={"limits": usual[name].limits.model_copy(update=limits)})
-        for name, limits in _TOKEN_LIMITS.items()
-    }
+_USUAL_LEVELS = four_levels("Teach the model to earn this taskset's rewards.", calls=(6, 6, 6, 6))
 
 
 class VerifiersFamily(Family):
@@ -52,7 +38,11 @@ class VerifiersFamily(Family):
     name = "verifiers"
     Config = TasksetOptions
     config: TasksetOptions
-    levels = _make_levels()
+    levels = {  # A level chooses the models, and the taskset sets the difficulty.
+        "tiny": _USUAL_LEVELS["tiny"].with_limits(max_tokens=128, context_tokens=2048),
+        "small": _USUAL_LEVELS["small"].with_limits(max_tokens=128, context_tokens=2048),
+        "standard": _USUAL_LEVELS["standard"].with_limits(max_tokens=1024, context_tokens=8192),
+    }
     environment = VerifiersEnvironment.name
     plain_replies = True
 

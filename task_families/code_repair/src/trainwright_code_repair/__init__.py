@@ -17,10 +17,10 @@ _LORA_RANK = 32
 
 def _make_levels() -> dict[str, Level]:
     levels = four_levels("Teach the model to fix a bug in a small Python project.", calls=(3, 5, 8, 12), max_tokens=32)
-    for name, level in levels.items():
-        limits = level.limits.model_copy(update={"context_tokens": _CONTEXT_TOKENS[name], "max_steps": _MAX_STEPS})
-        levels[name] = level.model_copy(update={"limits": limits})
-    return levels
+    return {
+        name: level.with_limits(context_tokens=_CONTEXT_TOKENS[name], max_steps=_MAX_STEPS)
+        for name, level in levels.items()
+    }
 
 
 class CodeRepair(WorldFamily):

@@ -45,12 +45,8 @@ _GRADING_RULES = {
 
 def _make_levels() -> dict[str, Level]:
     """Return the levels. They differ only in their models, because the user's file sets the difficulty."""
-    levels = {}
-    for name, level in four_levels("Teach the model to answer these questions.", calls=(0, 0, 0, 0)).items():
-        if name != "hard":
-            limits = level.limits.model_copy(update={"max_steps": _MAX_STEPS})
-            levels[name] = level.model_copy(update={"limits": limits})
-    return levels
+    usual = four_levels("Teach the model to answer these questions.", calls=(0, 0, 0, 0))
+    return {name: level.with_limits(max_steps=_MAX_STEPS) for name, level in usual.items() if name != "hard"}
 
 
 class Dataset(Family):

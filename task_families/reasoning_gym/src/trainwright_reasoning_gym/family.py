@@ -35,11 +35,7 @@ _TOKEN_LIMITS = {
 def _make_levels() -> dict[str, Level]:
     """Return the levels. A level chooses the models, and the generator's own options set the difficulty."""
     defaults = four_levels("Teach the model to answer these questions.", calls=(0, 0, 0, 0))
-    levels = {}
-    for name, token_limits in _TOKEN_LIMITS.items():
-        limits = defaults[name].limits.model_copy(update=token_limits)
-        levels[name] = defaults[name].model_copy(update={"limits": limits})
-    return levels
+    return {name: defaults[name].with_limits(**limits) for name, limits in _TOKEN_LIMITS.items()}
 
 
 class GymFamily(Family):
