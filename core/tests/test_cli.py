@@ -1,6 +1,8 @@
 """The command line: what commands print, their exit codes, and what they leave on disk."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -189,11 +191,40 @@ def test_new_refuses_a_name_that_would_not_work(lab, name, code):
     assert sorted(lab.folder.rglob("*")) == before
 
 
-def test_help_lists_run_and_train_first_and_the_commands_of_plugins_last(lab):
-    listing = lab.cli("--help")[1].partition("Commands:\n")[2]
-    names = [line.split()[0] for line in listing.splitlines()]
-    assert names[:2] == ["run", "train"]
-    assert names.index("new") < min(names.index("evaluate"), names.index("pods"), names.index("view"))
+def test_help_lists_each_command_under_its_purpose_with_a_whole_sentence(lab):
+    printed = lab.cli("--help")[1]
+    sections = dict(re.findall(r"^(\w.*):\n((?:  .*\n)+)", printed, re.MULTILINE))
+    names = {heading: re.findall(r"^  (\w\S*)", text, re.MULTILINE) for heading, text in sections.items()}
+    assert names["Train an agent"][:2] == ["run", "train"]
+    assert {"view", "show"} <= set(names["Look at the results"])
+    assert "Other commands" not in names
+    assert "..." not in printed.partition("\n")[2]
+
+
+def test_a_suggested_command_repeats_the_options_that_it_takes_and_works(lab):
+    options = ("--home", "my home", "--provider", "simulator", "--seed", "3")
+    lab.cli("init", "my job", "--starter")
+    _, out, err = lab.cli("experiment", "my job", *options)
+    suggested = shlex.split(err.splitlines()[-1].partition("run: ")[2])
+    assert suggested == ["trainwright", "submit", "my job", *options] and "run: " not in out
+    _, out, err = lab.cli(*suggested[1:])
+    assert "(cached)" in out
+    assert err.endswith("run: trainwright view --home 'my home'\n")
+
+
+def test_nothing_is_suggested_with_json_or_if_the_command_is_not_installed(lab, monkeypatch):
+    assert "run: " not in "".join(lab.cli("run", "--provider", "simulator", "--json")[1:])
+    monkeypatch.setattr("trainwright.defaults.VIEW_COMMAND", "absent")
+    assert "run: " not in "".join(lab.cli("run", "--provider", "simulator")[1:])
+
+
+def test_one_long_cell_does_not_pad_the_other_rows(lab):
+    assert format_table([("a", "x" * 400, "b"), ("a", "xx", "b"), ("a", "x", "b")]).splitlines()[1:] == [
+        "a  xx  b",
+        "a  x   b",
+    ]
+    printed = lab.cli("config", "show", "--set", "provider.type=mock")[1]
+    assert max(map(len, printed.splitlines())) > 200 and " " * 60 not in printed
 
 
 def test_a_report_gives_each_stage_its_own_steps_and_learning_rate():
@@ -239,7 +270,7 @@ def test_a_table_is_not_wrapped_or_coloured_in_a_narrow_terminal(monkeypatch):
     assert format_table([(long_text, "end")]) == f"{long_text}  end"
 
 
-@hypothesis.given(strategies.lists(strategies.text(), min_size=1, max_size=5))
+@hypothesis.given(strategies.lists(strategies.text(max_size=8), min_size=1, max_size=5))
 def test_a_table_keeps_every_cell_whole_and_on_its_own_line(cells):
     lines = format_table([(cell, "|") for cell in cells]).split("\n")
     assert len({cell_len(line) for line in lines}) == 1

@@ -35,7 +35,7 @@ def test_a_plugin_adds_a_command(lab, install_plugin):
     command = "@click.command()\ndef hello(): print('hi')\n"
     install_plugin(command + "@tw.hookimpl\ndef register_commands(register): register(hello)\n")
     assert lab.cli("hello")[:2] == (0, "hi\n")
-    assert "hello" in lab.cli("--help")[1]
+    assert "Other commands:\n  hello" in lab.cli("--help")[1]
 
 
 def test_a_plugin_that_prints_does_not_break_json(lab, install_plugin):

@@ -18,6 +18,21 @@ EXPORTING_TRAINER = "prime-rl"
 """The inner trainer whose format `export job` writes."""
 EVALUATOR_OF_TRAINER = {"prime-rl": "vllm"}
 """The inner trainers whose models are scored by another evaluator than the default one."""
+VIEW_COMMAND = "view"
+"""The command that is suggested for looking at a result."""
+COMPARE_COMMAND = "compare"
+"""The command that is suggested for finding out what a run has taught the agent."""
+
+COMMANDS_BY_PURPOSE = {
+    "Train an agent": ["run", "train", "simulate", "baselines"],
+    "Get a model from your own data": ["improve", "predict", "check-model"],
+    "Write a job yourself, or with a coding agent": ["init", "validate", "experiment", "submit", "retry", "mcp"],
+    "Look at the results": ["view", "runs", "show", "status", "costs", "report", "export"],
+    "Check whether a result is real": ["evaluate", "compare", "controls", "noise", "rescore"],
+    "Manage machines and storage": ["setup", "worker", "pods", "benchmark", "prune", "tinker-checkpoints"],
+    "Inspect or extend the installation": ["doctor", "config", "tasks", "plugins", "new"],
+}
+"""The sections of `trainwright --help`. Any other command is listed after them."""
 
 _FAMILIES = "calc_chain persona_hops unit_ladder ledger_audit meeting_slot triage code_repair reasoning_gym dataset"
 INSTALL_HINTS: dict[str, dict[str, list[str]]] = {

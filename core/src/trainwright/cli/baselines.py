@@ -17,9 +17,10 @@ from trainwright.records.episode import Baseline
 @shared_options
 @click.pass_obj
 def baselines(context: CommandContext) -> None:
-    """Score the untrained models, and freeze the scores.
+    """Score the untrained models, and store those scores.
 
-    Without --task, this covers the outer loop's tasks if the settings list any.
+    Later episodes are measured against the stored scores. Without --task, this command scores the tasks that `train`
+    would use.
     """
     frozen = context.run(_freeze_baselines)
     rows: list[tuple[object, ...]] = [("task", "model", "score", "items", "hardware")]
@@ -27,6 +28,7 @@ def baselines(context: CommandContext) -> None:
         hardware = "simulated" if baseline.simulated else baseline.hardware
         rows.append((baseline.task, baseline.model.name, format_number(baseline.mean), len(baseline.scores), hardware))
     context.emit([_as_json(baseline) for baseline in frozen], format_table(rows))
+    context.suggest("estimate the cost of training the agent", "train", "--dry-run")
 
 
 async def _freeze_baselines(engine: Engine) -> list[Baseline]:

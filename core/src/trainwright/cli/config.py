@@ -13,7 +13,7 @@ from trainwright.inputs.tables import flatten
 
 @click.group()
 def config() -> None:
-    """Inspect the settings."""
+    """Show the settings that are in force."""
 
 
 @config.command()

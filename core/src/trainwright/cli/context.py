@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any, TextIO, TypeVar
 from trainwright.archive import Archive
 from trainwright.cli.interruption import describe_what_was_kept
 from trainwright.cli.log_file import logging_to
+from trainwright.cli.next_step import command_line
 from trainwright.cli.progress import ProgressPrinter
 from trainwright.cli.terminal import print_note, printable
 from trainwright.config.layers import Assignment, dropped_weights_warning, merge_layers, read_layers
@@ -110,7 +112,7 @@ class CommandContext:
     def run(
         self, work: Callable[[Engine], Awaitable[_T]], settings: Settings | None = None, *, many: bool = False
     ) -> _T:
-        """Call `work` with an engine, wait for it, and return its result. Progress is printed to standard error.
+        """Call `work` with an engine, wait for it, and return its result. Progress is shown on standard error.
 
         The engine has the given `settings`, or by default those of `settings()`. Set `many` if the work plays several
         episodes at once, so that each line of progress names its episode.
@@ -122,13 +124,8 @@ class CommandContext:
         if self._reward_warning:
             print_note(f"warning: {self._reward_warning}")
             self._reward_warning = None
-        printer = ProgressPrinter(many_episodes=many)
-        engine = Engine(
-            settings,
-            registry=self.registry,
-            on_progress=printer,
-            unsafe_no_sandbox=self._options.unsafe_no_sandbox,
-        )
+        engine = Engine(settings, registry=self.registry, unsafe_no_sandbox=self._options.unsafe_no_sandbox)
+        engine.on_progress = printer = _progress_display(engine, many_episodes=many)
         received_signals: list[int] = []
 
         async def run_work() -> _T:
@@ -138,7 +135,7 @@ class CommandContext:
                 return await future
 
         try:
-            with logging_to(settings.home.expanduser(), debug=self._options.debug):
+            with logging_to(settings.home.expanduser(), debug=self._options.debug), contextlib.closing(printer):
                 return asyncio.run(run_work())
         except asyncio.CancelledError:
             with existing_home(settings) as home:
@@ -151,6 +148,21 @@ class CommandContext:
         Call this once, because `--json` promises a single JSON value. Control characters in `text` are escaped.
         """
         print(json.dumps(value, indent=2) if self.as_json else printable(text), file=self._output, flush=True)
+
+    def suggest(self, purpose: str, *words: str) -> None:
+        """Say what to do next, as in `suggest("list the episodes", "runs")`. Call this after `emit`.
+
+        The suggestion goes to standard error, and repeats any of the user's options that its command takes, such as
+        `--home`. Nothing is printed with `--json`, or if the suggested command is not installed.
+        """
+        if self.as_json:
+            return
+        options = self._options
+        given: list[tuple[str, object]] = [("--config", options.config_file)] if options.config_file else []
+        given += [(flag, value) for _, value, flag in options.flags if not isinstance(value, list)]
+        given += [("--set", override) for override in options.overrides]
+        if line := command_line(words, given):
+            print_note(f"To {purpose}, run: {line}")
 
 
 class CliContext(CommandContext):
@@ -180,6 +192,25 @@ def existing_home(settings: Settings) -> Iterator[Home | None]:
         return
     with contextlib.closing(Home(settings.home.expanduser())) as home:
         yield home
+
+
+def _progress_display(engine: Engine, *, many_episodes: bool) -> ProgressPrinter:
+    """Return bars if standard error is a terminal that can redraw them, and otherwise a printer of lines."""
+    if not sys.stderr.isatty():
+        return ProgressPrinter(many_episodes=many_episodes)
+    # Every job's process imports this module through the public API, and has no use for rich.
+    from rich.console import Console
+
+    from trainwright.cli.progress_bars import ProgressBars
+
+    def has_ended(id: str) -> bool:
+        episode = engine.home.episodes.get(id)
+        return episode is None or episode.status != "unfinished"
+
+    console = Console(file=sys.stderr, soft_wrap=True)
+    if not console.is_interactive:
+        return ProgressPrinter(many_episodes=many_episodes)
+    return ProgressBars(console, has_ended, many_episodes=many_episodes)
 
 
 def _cancel_on_signals(future: asyncio.Future[Any], received: list[int]) -> None:

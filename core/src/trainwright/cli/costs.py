@@ -18,14 +18,16 @@ _GROUPINGS = ("kind", "gpu", "step")
 
 
 @click.command()
-@click.option("--by", type=click.Choice(_GROUPINGS), multiple=True, help="Show only this table.")
+@click.option(
+    "--by", type=click.Choice(_GROUPINGS), multiple=True, help="Show only this table. This option can be repeated."
+)
 @click.option(
     "--export", type=click.Path(dir_okay=False, path_type=Path), help="Write every entry to a new .jsonl or .csv file."
 )
 @shared_options
 @click.pass_obj
 def costs(context: CommandContext, by: tuple[str, ...], export: Path | None) -> None:
-    """Show what this home has spent, by kind, GPU and step."""
+    """Show what has been spent, by kind of work, GPU and step."""
     if export and export.suffix.lower() not in (".jsonl", ".csv"):
         raise click.UsageError("--export needs a file name that ends in .jsonl or .csv")
     with existing_home(context.settings()) as home:

@@ -14,7 +14,7 @@ from trainwright.doctor import run_checks
 @shared_options
 @click.pass_obj
 def doctor(context: CliContext) -> int:
-    """Find out whether a run will work, without spending anything.
+    """Check whether a run will work, without spending anything.
 
     With --config FILE, this also checks the models, services and machines that the file names.
     """
@@ -25,4 +25,6 @@ def doctor(context: CliContext) -> int:
     if not thorough:
         text += "\nTo check the models, services and machines too, run `trainwright doctor --config FILE`."
     context.emit({"ok": all_ok, "checks": [asdict(check) for check in checks]}, text)
+    if thorough and all_ok:
+        context.suggest("play one episode with these settings", "run")
     return 0 if all_ok else 1

@@ -23,7 +23,7 @@ _POINTS_A_ROW = 8
 @shared_options
 @click.pass_obj
 def experiment(context: CliContext, folder: Path) -> int:
-    """Train a workspace, and score it on the dev split.
+    """Train a workspace's job, and score it on the dev items.
 
     This shows the score, the training curve and some failed items. It uses no hidden item. If you then submit the same
     job with the same seed, it is not trained again.
@@ -31,6 +31,8 @@ def experiment(context: CliContext, folder: Path) -> int:
     settings = context.settings_for_workspace(folder)
     summary = context.run(lambda engine: engine.experiment(engine.task(), folder, engine.settings.seed), settings)
     context.emit(summary, _report(summary))
+    if summary["status"] == "completed":
+        context.suggest("score these weights on the hidden items", "submit", str(folder))
     return 0 if summary["status"] == "completed" else 1
 
 

@@ -12,7 +12,7 @@ from trainwright.engine import Engine
 
 @click.group(cls=GroupWithPlugins)
 def export() -> None:
-    """Write a result for use without Trainwright."""
+    """Export a result for use without Trainwright."""
 
 
 @export.command("job")

@@ -17,10 +17,14 @@ from trainwright.episodes.workspace import INSTRUCTIONS
 @shared_options
 @click.pass_obj
 def init(context: CommandContext, folder: Path, starter: bool) -> None:
-    """Write a workspace to edit by hand."""
+    """Create a workspace, which is a folder that holds a job.
+
+    You or a coding agent can then edit the job. The workspace's INSTRUCTIONS.md describes the task and its limits.
+    """
 
     async def write_workspace(engine: Engine) -> None:
         engine.init(engine.task(), folder, starter=starter)
 
     context.run(write_workspace)
     context.emit({"path": str(folder.resolve())}, f"Wrote {folder}. Start with {folder / INSTRUCTIONS}.")
+    context.suggest("check the job after you have edited it", "validate", str(folder))

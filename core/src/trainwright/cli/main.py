@@ -20,7 +20,7 @@ from trainwright.cli.export import export
 from trainwright.cli.init import init
 from trainwright.cli.new import new
 from trainwright.cli.options import shared_options
-from trainwright.cli.plugin_group import GroupWithPlugins
+from trainwright.cli.plugin_group import GroupByPurpose
 from trainwright.cli.plugins import plugins
 from trainwright.cli.prune import prune
 from trainwright.cli.retry import retry
@@ -38,47 +38,44 @@ from trainwright.cli.worker import worker
 from trainwright.errors import ConfigError, TrainwrightError
 from trainwright.log import redact
 
-# `--help` lists the commands in this order, and then those of plugins.
 _COMMANDS = [
-    # Play episodes.
     run,
     train,
     retry,
-    # Write a job by hand.
     init,
     validate,
     experiment,
     submit,
-    # Look at the results.
     runs,
     show,
     status,
     costs,
     export,
-    # Look at the installation.
     tasks,
     plugins,
     config,
     doctor,
-    # Prepare or serve a machine.
     setup,
     baselines,
     worker,
     prune,
-    # Extend Trainwright.
     new,
 ]
 
 
 @click.group(
-    cls=GroupWithPlugins,
+    cls=GroupByPurpose,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=_COMMANDS,
+    epilog="To learn about a command and its options, run `trainwright COMMAND --help`.",
 )
 @click.version_option(package_name="trainwright-core")
 @shared_options
 def cli() -> None:
-    """Train an AI to train AIs."""
+    """Train an AI to train AIs, or train a small model on your own data.
+
+    To begin, run `trainwright run`. It trains a small model on this machine, and needs no API key.
+    """
 
 
 def execute(arguments: Sequence[str], output: TextIO | None = None) -> int:

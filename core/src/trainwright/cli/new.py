@@ -26,7 +26,10 @@ class _KindChoice(click.Choice[str]):
 @shared_options
 @click.pass_obj
 def new(context: CommandContext, kind: str, name: str) -> None:
-    """Write a new plugin's package, with a passing test."""
+    """Create the package of a new plugin, with a passing test.
+
+    The first argument is the kind of plugin, and NAME is the name by which settings will select it.
+    """
     folder = scaffold(kind, name, Path(), context.registry)
     quoted = shlex.quote(f"./{folder}")
     text = f"Wrote {folder}. Next:\n  pip install -e {quoted} pytest\n  pytest {quoted}"

@@ -28,14 +28,20 @@ def shared_options(command: _Command) -> _Command:
     """
     return _add_options(
         command,
-        setting_option("--home", "home", "The folder that holds all state.  [default: ./runs]", metavar="DIR"),
+        setting_option("--home", "home", "The folder that stores all results.  [default: ./runs]", metavar="DIR"),
         _stored_option(
             "--config", _store_config_file, metavar="FILE", help="The settings file.  [default: ./trainwright.toml]"
         ),
-        _stored_option("--set", _store_overrides, multiple=True, metavar="KEY=VALUE", help="Change one setting."),
+        _stored_option(
+            "--set",
+            _store_overrides,
+            multiple=True,
+            metavar="KEY=VALUE",
+            help="Change one setting. This option can be repeated.",
+        ),
         _switch("--json", "as_json", "Print the result as one JSON value."),
         _switch("--debug", "debug", "Show logs and tracebacks."),
-        _switch("--unsafe-no-sandbox", "unsafe_no_sandbox", "Run agent code even where it cannot be confined."),
+        _switch("--unsafe-no-sandbox", "unsafe_no_sandbox", "Run agent code even if the sandbox cannot confine it."),
     )
 
 
@@ -55,16 +61,19 @@ def with_settings(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def task_options(command: _Command) -> _Command:
     """Add `--task` and `--base-model`."""
+    task_help = "The task: a family, FAMILY:LEVEL, a task file or a data file.  [default: calc_chain:tiny]"
+    model_help = "The small model to train, in place of the task's own models."
     return _add_options(
         command,
-        setting_option("--task", "task", "family[:level], or a task file.  [default: calc_chain:tiny]", metavar="TASK"),
-        setting_option("--base-model", "base_model", "Allow only this small model in the task.", metavar="MODEL"),
+        setting_option("--task", "task", task_help, metavar="TASK"),
+        setting_option("--base-model", "base_model", model_help, metavar="MODEL"),
     )
 
 
 def provider_option(command: _Command) -> _Command:
     """Add `--provider`."""
-    return setting_option("--provider", "provider.type", "Where jobs run.  [default: local]", metavar="NAME")(command)
+    help = "The provider on which jobs run, such as mock for a simulation.  [default: local]"
+    return setting_option("--provider", "provider.type", help, metavar="NAME")(command)
 
 
 def seed_option(command: _Command) -> _Command:
@@ -78,14 +87,21 @@ def agent_options(command: _Command) -> _Command:
     return _add_options(
         command,
         setting_option("--agent", "agent.type", agent_help, metavar="NAME"),
-        setting_option("--model", "agent.model", "The agent's model.", metavar="MODEL"),
-        setting_option("--base-url", "agent.base_url", "The agent's endpoint.  [default: OpenRouter]", metavar="URL"),
+        setting_option("--model", "agent.model", "The model that acts as the agent.", metavar="MODEL"),
+        setting_option(
+            "--base-url",
+            "agent.base_url",
+            "The OpenAI-compatible endpoint of that model.  [default: OpenRouter]",
+            metavar="URL",
+        ),
     )
 
 
 def outer_option(command: _Command) -> _Command:
     """Add `--outer`."""
-    return setting_option("--outer", "outer.type", "The outer trainer.  [default: local]", metavar="NAME")(command)
+    return setting_option("--outer", "outer.type", "The trainer of the agent.  [default: local]", metavar="NAME")(
+        command
+    )
 
 
 def folder_argument(command: _Command) -> _Command:

@@ -2,7 +2,7 @@
 
 import click
 
-from trainwright.defaults import INSTALL_HINTS
+from trainwright.defaults import COMMANDS_BY_PURPOSE, INSTALL_HINTS
 from trainwright.errors import TrainwrightError
 
 
@@ -38,3 +38,26 @@ class GroupWithPlugins(click.Group):
 
     def _group_name(self, ctx: click.Context) -> str:
         return str(self.name) if ctx.parent else ""
+
+
+class GroupByPurpose(GroupWithPlugins):
+    """Lists its commands in `--help` under a heading for each purpose."""
+
+    def sections(self, ctx: click.Context) -> dict[str, dict[str, click.Command]]:
+        """Return the installed commands by heading and name. Hidden commands and empty sections are left out."""
+        found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
+        commands = {name: command for name, command in found.items() if command and not command.hidden}
+        sections = {
+            heading: {name: commands.pop(name) for name in names if name in commands}
+            for heading, names in COMMANDS_BY_PURPOSE.items()
+        }
+        return {heading: section for heading, section in (sections | {"Other commands": commands}).items() if section}
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = self.sections(ctx)
+        width = max(len(name) for section in sections.values() for name in section)
+        for heading, section in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name.ljust(width), command.get_short_help_str(limit=120)) for name, command in section.items()]
+                )

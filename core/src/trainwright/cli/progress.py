@@ -26,13 +26,23 @@ class ProgressPrinter:
             self.episode_ids[episode] = None
         if progress.warning and (episode, progress.warning) not in self._warnings:
             self._warnings.add((episode, progress.warning))
-            name = f"{episode[-8:]}: " if self._many_episodes and episode else ""
-            print_note(f"warning: {name}{progress.warning}")
+            print_note(": ".join(filter(None, ["warning", self.name_of(episode), progress.warning])))
+        self.show(episode, progress)
+
+    def close(self) -> None:
+        """Remove whatever is shown only while the work is under way. Lines stay."""
+
+    def name_of(self, episode: str) -> str:
+        """Return the end of an episode's id if it has to be told from other episodes, and otherwise ""."""
+        return episode[-8:] if self._many_episodes else ""
+
+    def show(self, episode: str, progress: Progress) -> None:
+        """Print a line about the progress, unless that line would say nothing new."""
         if self._is_silent(progress) or self._is_too_soon(episode, progress):
             return
         parts = [f"[{format_duration(time.monotonic() - self._started)}]"]
-        if self._many_episodes and episode:
-            parts.append(episode[-8:])
+        if name := self.name_of(episode):
+            parts.append(name)
         parts.append(progress.stage)
         if progress.step is not None:
             parts.append(f"{progress.step}/{progress.steps}" if progress.steps else f"turn {progress.step}")

@@ -17,10 +17,11 @@ from trainwright.store import pruning
 @shared_options
 @click.pass_obj
 def prune(context: CommandContext, dry_run: bool, keep_best: int | None, unfinished: bool) -> None:
-    """Free disk space. Records, scores and costs stay.
+    """Free disk space by deleting weights that are not needed.
 
     This removes the weights of experiments that were not chosen, and of a training run's episodes except its best on
-    each task. The models of `run`, `submit` and `improve` stay, unless you pass --keep-best.
+    each task. The models of `run`, `submit` and `improve` stay, unless you pass --keep-best. Records, scores and
+    costs are never removed.
     """
     with existing_home(context.settings()) as home:
         pruned = pruning.Pruned((), 0)

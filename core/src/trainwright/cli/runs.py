@@ -39,6 +39,10 @@ def runs(context: CliContext, limit: int | None, as_csv: bool) -> None:
     listing += [{"kind": "episode", **episode.summary()} for episode in episodes]
     # Laying out thousands of rows takes seconds, so it is skipped when the table is not printed.
     context.emit(listing, "" if context.as_json else _table(summaries, episodes))
+    if listing:
+        context.suggest("see the details of the first of these", "show", listing[0]["id"])
+    else:
+        context.suggest("play a first episode", "run")
 
 
 def _table(summaries: Sequence[Mapping[str, Any]], episodes: Sequence[Episode]) -> str:

@@ -14,7 +14,8 @@ from trainwright.engine import Engine
 def setup(context: CommandContext) -> None:
     """Install and check what jobs need on this machine.
 
-    This is optional: the first job does the same if it has not been done.
+    This command is optional, because the first job does the same if it has not been done.
     """
     results = Engine(context.settings(), registry=context.registry).set_up()
     context.emit(results, format_table(results.items()))
+    context.suggest("play one episode with these settings", "run")

@@ -16,7 +16,7 @@ _ADVICE = "`trainwright runs` lists the ids"
 @shared_options
 @click.pass_obj
 def show(context: CommandContext, id: str) -> None:
-    """Show an episode or a run.
+    """Show the details of an episode or a run.
 
     ID is any unique part of an id. "latest" means the latest run, or the latest episode in a home without runs.
     """

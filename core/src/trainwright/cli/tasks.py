@@ -21,3 +21,5 @@ def tasks(context: CommandContext) -> None:
             models = ", ".join(model.name for model in level.models)
             rows.append((f"{family.name}:{level_name}", models, "held out" if family.held_out else ""))
     context.emit(listing, format_table(rows))
+    if listing:
+        context.suggest("play an episode of the first task", "run", "--task", rows[1][0])

@@ -1,6 +1,7 @@
 """Formats text for a terminal. Models write much of it, so nothing is read as markup or as a control sequence."""
 
 import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from trainwright.log import redact
 _UNSAFE_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TAB_OR_LINE_BREAK = re.compile("[\t\n\u2028\u2029]")
 _FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r")
+_WIDEST_COLUMN = 50
 
 
 def printable(value: object) -> str:
@@ -27,20 +29,22 @@ def print_note(text: str) -> None:
 def format_table(rows: Iterable[Sequence[object]]) -> str:
     """Return the rows as lines of aligned columns. A header is simply the first row, and None is shown as "-".
 
-    No cell is wrapped or cut, however narrow the terminal is, so that ids and paths can be copied.
+    No cell is wrapped or cut, however narrow the terminal is, so that ids and paths can be copied. A very long cell
+    pushes the rest of its own row to the right, and does not widen its column.
     """
     # Every job's process imports this module through the public API, and has no use for rich.
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from rich.cells import cell_len
 
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for row in rows:
-        # In a Text, unlike in a str, rich does not interpret markup or emoji codes.
-        table.add_row(*(Text(_cell_text(cell)) for cell in row))
-    console = Console(width=sys.maxsize, force_terminal=False, force_jupyter=False, legacy_windows=False)
-    lines = console.render_lines(table, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines).rstrip("\n")
+    table = [[_cell_text(cell) for cell in row] for row in rows]
+    widths = [
+        max((width for width in map(cell_len, column) if width <= _WIDEST_COLUMN), default=0)
+        for column in itertools.zip_longest(*table, fillvalue="")
+    ]
+    lines = (
+        "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False))
+        for row in table
+    )
+    return "\n".join(line.rstrip() for line in lines).rstrip("\n")
 
 
 def _cell_text(cell: object) -> str:

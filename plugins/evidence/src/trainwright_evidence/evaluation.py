@@ -1,10 +1,12 @@
 """Scores an agent on one or more tasks."""
 
+import itertools
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from trainwright import Checkpoint, ConfigError, Engine, Episode, InfrastructureFault, Reward, Task, together
+from trainwright import Checkpoint, ConfigError, Engine, Episode, InfrastructureFault, Progress, Reward, Task, together
 from trainwright_evidence.agents import load_agent, raise_if_over_budget
 from trainwright_evidence.estimates import (
     METRICS,
@@ -99,9 +101,16 @@ async def run_episodes(
     if len({task.name for task in tasks}) < len(tasks):
         raise ConfigError("two of the tasks have the same family and level: score them one at a time")
     async with load_agent(engine, agent) as loaded:
-        episodes = await together(
-            loaded.run_episode(task, index, training_seed) for task in tasks for index in range(count)
-        )
+        started, finished, total = time.monotonic(), itertools.count(1), len(tasks) * count
+
+        async def play(task: Task, index: int) -> Episode:
+            episode = await loaded.run_episode(task, index, training_seed)
+            done = next(finished)
+            seconds_left = (time.monotonic() - started) * (total - done) / done
+            engine.on_progress("", Progress(stage="episodes", step=done, steps=total, seconds_left=seconds_left))
+            return episode
+
+        episodes = await together(play(task, index) for task in tasks for index in range(count))
     raise_if_over_budget(episodes)
     if all(episode.reward is None for episode in episodes):
         raise InfrastructureFault(f"no episode of {loaded.name} has a reward: {episodes[0].error}")

@@ -16,7 +16,7 @@ from trainwright_models.checks import ModelReport, check_model
 @shared_options
 @click.pass_obj
 def check_model_command(context: CommandContext, model: str, revision: str | None) -> int:
-    """Check that a base model can be trained and scored correctly.
+    """Check that a base model can be trained and scored.
 
     MODEL is a Hugging Face id or a folder. The exit code is 1 if the model cannot be used.
     """
@@ -37,4 +37,6 @@ def check_model_command(context: CommandContext, model: str, revision: str | Non
     rows += [("problem", text) for text in report.problems]
     rows.append(("result", "It can be trained and scored." if ok else "It cannot be used."))
     context.emit({"ok": ok, "model": model, "dialect": dialect if ok else None, **asdict(report)}, format_table(rows))
+    if ok:
+        context.suggest("train it", "run", "--base-model", model)
     return 0 if ok else 1

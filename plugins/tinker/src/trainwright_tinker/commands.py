@@ -19,7 +19,10 @@ from trainwright_tinker.trainer import TinkerTrainer
 @shared_options
 @click.pass_obj
 def tinker_checkpoints(context: CommandContext, run: str | None, keep: int | None) -> None:
-    """List what a run, or every run, stores on Tinker, and add its cost so far to the ledger."""
+    """List or delete the checkpoints that are stored on Tinker.
+
+    Without RUN, this lists the checkpoints of every run. It also adds the cost of storing them so far to the ledger.
+    """
     if keep is not None and run is None:
         raise click.UsageError("--keep needs the run whose checkpoints are to be deleted, or `latest`")
     with Archive(context.settings().home) as archive:

@@ -21,7 +21,7 @@ from trainwright_fleet.config import Rung
 @shared_options
 @click.pass_context
 def pods(context: click.Context) -> None:
-    """List this home's pods."""
+    """List the rented GPU machines (pods), or delete them."""
     if not context.invoked_subcommand:
         _show_pods(context.obj, down=False)
 
@@ -50,6 +50,8 @@ def _show_pods(context: CommandContext, *, down: bool) -> int:
     if down:
         text += "\nThese pods may still cost money. Run this command again, or delete them in the cloud's console."
     context.emit(listing, text)
+    if not down:
+        context.suggest("delete these pods", "pods", "down")
     return len(listing)
 
 
@@ -59,7 +61,11 @@ def _show_pods(context: CommandContext, *, down: bool) -> int:
 @shared_options
 @click.pass_obj
 def benchmark(context: CommandContext) -> int:
-    """Time a task's reference job on each rung and base model. This rents pods."""
+    """Measure a job's time and cost on each type of GPU.
+
+    This rents each kind of pod in `provider.ladder`, and so it costs money. It runs the task's reference job once for
+    each base model, and prints a ladder that you can paste into your config.
+    """
     measurements = context.run(measure_ladder, many=True)
     ladder = best_ladder(measurements)
     simulated = context.registry.get("provider", context.settings().provider.type).simulated

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 import types
 from typing import Any
 
@@ -15,6 +16,7 @@ from trainwright import (
     OuterSelection,
     OuterTrainer,
     Payer,
+    Progress,
     ProviderSelection,
     Register,
     Registry,
@@ -56,10 +58,16 @@ class SimulatedTrainer(OuterTrainer):
     async def train(self, engine: Engine) -> None:
         run = engine.run
         groups_per_step = max(1, self.config.episodes_per_step // self.config.group_size)
+        started = time.monotonic()
         for step in range(1, run.total_steps + 1):
             groups = [run.group(step * groups_per_step + index) for index in range(groups_per_step)]
             episodes = await self._play(engine, groups, step)
             run.record_step(episodes, held_out=await self._play(engine, run.held_out_at(step), step))
+            seconds_left = (time.monotonic() - started) * (run.total_steps - step) / step
+            progress = Progress(
+                stage="finished outer step", step=step, steps=run.total_steps, seconds_left=seconds_left
+            )
+            engine.on_progress("", progress)
 
     async def _play(self, engine: Engine, groups: list[tuple[Task, int]], step: int) -> list[Episode]:
         slots = [group for group in groups for _ in range(self.config.group_size)]
@@ -74,13 +82,17 @@ class SimulatedTrainer(OuterTrainer):
 
 
 @click.command()
-@setting_option("--steps", "outer.steps", "The step to stop at.", type=int)
+@setting_option("--steps", "outer.steps", "The step at which to stop.", type=int)
 @task_options
 @seed_option
 @shared_options
 @click.pass_obj
 def simulate(context: CommandContext) -> None:
-    """Rehearse `train` with your config on a simulated cloud. It needs no key, and costs nothing."""
+    """Rehearse a training run on a simulated cloud.
+
+    This plays the run that `train` would play with your settings, and prints the estimate beside the simulated bill. It
+    needs no key, and costs nothing.
+    """
     real = context.settings()
     settings = real.model_copy(update={"home": real.home.expanduser() / _FOLDER, "provider": _mock_provider(real)})
     if (settings.home / _MARKER).exists():  # This is the previous simulation.

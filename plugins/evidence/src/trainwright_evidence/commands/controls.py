@@ -25,9 +25,10 @@ from trainwright_evidence.control_jobs import ControlResults, run_controls
 @shared_options
 @click.pass_obj
 def command(context: CommandContext) -> int:
-    """Compare a task's reference job with control jobs.
+    """Check how much of a job's gain comes from its reward.
 
-    The control jobs are built to teach little or nothing. The exit code is 1 if a machine failure stopped any job.
+    This compares the task's reference job with control jobs, which are built to teach little or nothing. The exit
+    code is 1 if a machine failure stopped any job.
     """
     results = context.run(lambda engine: run_controls(engine, load_task(engine)), settings_for(context), many=True)
     context.emit(asdict(results), _format_results(results))

@@ -18,7 +18,7 @@ from trainwright_evidence.evaluation import evaluate_agent
 def command(
     context: CommandContext, checkpoint: str, tasks: Sequence[str], episodes: int, training_seed: int | None
 ) -> None:
-    """Score an agent on the test split, with intervals.
+    """Score an agent on the test split, with 95% intervals.
 
     CHECKPOINT is RUN:STEP, or RUN or "latest" for a run's last step. It may also be a registered agent, such as search
     or openai:MODEL.

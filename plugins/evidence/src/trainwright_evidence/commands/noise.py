@@ -28,13 +28,17 @@ _VERDICTS = {
 @task_options
 @click.option("--agent", default="search", show_default=True, help="The agent or checkpoint that writes the jobs.")
 @click.option("--jobs", type=click.IntRange(2, 64), default=4, show_default=True, help="The number of distinct jobs.")
-@click.option("--seeds", type=click.IntRange(2, 32), default=3, show_default=True, help="The training seeds per job.")
+@click.option("--seeds", type=click.IntRange(2, 32), default=3, show_default=True, help="The number of seeds per job.")
 @provider_option
 @seed_option
 @shared_options
 @click.pass_obj
 def command(context: CommandContext, agent: str, jobs: int, seeds: int) -> None:
-    """Split the reward's variance into job, training seed and eval sampling."""
+    """Measure how much of the reward is due to chance.
+
+    This trains several jobs with several seeds each. It then splits the reward's variance into the parts that come from
+    the job, from the training seed and from the choice of items.
+    """
     analysis = context.run(
         lambda engine: measure_noise(engine, load_task(engine), agent, jobs, seeds),
         settings_for(context, agent),

@@ -16,7 +16,10 @@ _MAX_CHANGES_SHOWN = 40
 @shared_options
 @click.pass_obj
 def command(context: CommandContext, run: str) -> None:
-    """Apply the configured reward to a stored run. Nothing is run or changed."""
+    """Show what a run would have taught under another reward.
+
+    This applies the reward of the current settings to the stored episodes of RUN. It runs no job and changes nothing.
+    """
 
     async def work(engine: Engine) -> RescoredRun:
         return rescore_run(engine, run)

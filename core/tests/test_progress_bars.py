@@ -1,0 +1,66 @@
+"""In a terminal, progress is shown as bars. Anywhere else it is printed as lines."""
+
+import contextlib
+import io
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from rich.console import Console
+from rich.text import Text
+
+from trainwright import Progress
+from trainwright.cli.progress_bars import ProgressBars
+
+
+def last_frame(events, ended=()):
+    """Report each episode and its progress, and return the lines of the bars that are then on the screen."""
+    screen = io.StringIO()
+    console = Console(file=screen, force_terminal=True, force_interactive=True, width=100, _environ={"TERM": "xterm"})
+    bars = ProgressBars(console, lambda episode: episode in ended, many_episodes=True)
+    for episode, progress in events:
+        bars(episode, progress)
+    bars.close()
+    frame = screen.getvalue().rpartition("\x1b[?25h")[0].rpartition("\x1b[2K")[2]
+    return [" ".join(line.split()) for line in Text.from_ansi(frame).plain.splitlines() if "━" in line]
+
+
+def training(step, stage="training"):
+    return Progress(stage=stage, step=step, steps=8, reward=0.5, seconds_left=600.4)
+
+
+def test_a_bar_has_the_step_the_reward_and_the_time_left_and_shows_markup_as_text():
+    (bar,) = last_frame([("one", training(step, "[/red] \x1b[2J: training")) for step in (1, 2)])
+    assert bar.startswith("one [/red] \\x1b[2J: training ━")
+    assert " 2/8 reward 0.500 " in bar and bar.endswith(" left")
+
+
+def test_a_bar_goes_when_its_activity_or_its_episode_ends():
+    events = [("ended", training(1)), ("finished", training(1)), ("finished", training(8)), ("going", training(3))]
+    assert [bar.split()[0] for bar in last_frame(events, ended=["ended"])] == ["going"]
+
+
+def test_a_run_keeps_its_bar_however_many_jobs_there_are():
+    events = [(f"job-{number}", training(1)) for number in range(40)]
+    events += [("", training(2, "finished outer step")), ("", Progress(stage="outer step", step=3, steps=8))]
+    bars = last_frame(events)
+    assert len(bars) == 7
+    assert bars[-1].startswith("outer steps") and " 2/8 " in bars[-1] and bars[-1].endswith(" left")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("terminal, has_bars", [("xterm", True), ("dumb", False)])
+def test_bars_appear_only_in_a_terminal_that_can_redraw_them_and_never_in_the_result(terminal, has_bars):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "trainwright", "run", "--provider", "mock"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": terminal}) as run:
+        os.close(theirs)
+        shown = b""
+        with open(ours, "rb", buffering=0) as screen, contextlib.suppress(OSError):  # Linux ends a terminal with EIO.
+            while chunk := screen.read(4096):
+                shown += chunk
+        result = run.stdout.read().decode()
+    assert b" left" in shown and ("━".encode() in shown) == has_bars
+    assert result.startswith("episode ") and "\x1b" not in result
