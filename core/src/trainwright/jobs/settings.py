@@ -77,16 +77,25 @@ class JobSettings(Table):
     """
 
     base_model: str
+    """The small model to train. It must be one of the task's models."""
     steps: int = Field(default=12, ge=1)
+    """The number of training steps."""
     batch_size: int = Field(default=32, ge=1)
+    """The number of rollouts or demonstrations in one step."""
     group_size: int = Field(default=8, ge=1)
+    """The number of rollouts of each item, which GRPO compares with each other."""
     learning_rate: float = Field(default=1e-4, ge=0)
+    """The optimizer's learning rate."""
     temperature: float = Field(default=1.0, ge=0)
+    """The temperature at which rollouts are sampled."""
     max_turns: int = Field(default=8, ge=1)
+    """The most replies in one rollout. The default is the task's limit."""
     max_tokens: int = Field(default=256, ge=1)
+    """The most tokens in one reply. The default is the task's limit."""
     system_prompt: str | None = Field(default=None, max_length=MAX_SYSTEM_PROMPT)
+    """A system prompt for training only. The evaluation always uses the family's own prompt."""
     rubric: dict[str, float] = {}
-    """The weight of each rubric function, by name."""
+    """The weight of each rubric function, by name. A function that is not listed has the weight 1."""
     prime_rl: dict[str, Any] = {}
     """The trainer options that the job sets, by dotted path, such as "trainer.optim.type"."""
     stage: tuple[StoredStage, ...] = Field(default=(), exclude_if=lambda stages: not stages)

@@ -25,18 +25,35 @@ class _TaskFile(Table):
     """The keys that a task file may have. The family's level supplies those that are left out."""
 
     family: str
+    """The name of the task family."""
     level: str | None = None
+    """One of the family's levels. The default is its first level."""
     description: str | None = None
+    """The sentence that tells the agent what to teach the model."""
     models: list[Any] | None = None
+    """The small models that a job may train.
+
+    Each is a Hugging Face id, a folder relative to the file, or a table with `name`, `dialect`, `call_format` and
+    `revision`. By default, the dialect and the call format come from the model's chat template.
+    """
     limits: dict[str, Any] = {}
+    """The most that a job may ask for."""
     eval_items: int | None = None
+    """The number of items on which a model is scored."""
     options: dict[str, Any] = {}
+    """The family's own settings."""
     max_jobs: int | None = None
+    """How many jobs the agent may train. The default is 1, and a higher number allows experiments."""
     compute_tokens: int | None = None
+    """How many tokens all of an episode's jobs may train on together."""
     label: str | None = None
+    """A name that tells apart tasks of the same family and level. The task is then called `family:level@label`."""
     methods: tuple[str, ...] | None = None
+    """The training methods that a job's stages may use. The default is `grpo`, unless the family also allows `sft`."""
     environment: str | None = None
+    """The form in which the agent writes its environment. The default is "python"."""
     libraries: tuple[str, ...] | None = None
+    """The installed packages that a job's code may import, in addition to the standard library."""
 
 
 def load_task(spec: str, registry: Registry, settings: Settings, options: Mapping[str, Any] | None = None) -> Task:

@@ -37,15 +37,25 @@ class Limits(Table):
     """The most that a job may ask for. The evaluation always uses the full turn, token and context limits."""
 
     max_steps: int = Field(default=100, ge=1, le=100_000)
+    """The most training steps, over all stages."""
     max_batch_size: int = Field(default=128, ge=2, le=4096)
+    """The largest batch."""
     max_learning_rate: float = Field(default=0.01, gt=0, le=1)
+    """The highest learning rate."""
     max_temperature: float = Field(default=2.0, gt=0, le=10)
+    """The highest sampling temperature."""
     max_turns: int = Field(default=8, ge=1, le=200)
+    """The most replies in one rollout."""
     max_tokens: int = Field(default=256, ge=1, le=65_536)
+    """The most tokens in one reply."""
     max_lora_rank: int = Field(default=64, ge=1, le=1024)
+    """The highest LoRA rank."""
     context_tokens: int = Field(default=2048, ge=32, le=1_048_576)
+    """The most tokens in one rollout, including its prompt."""
     train_seconds: float = Field(default=1800, gt=0, le=604_800)
+    """The longest time that the training may take. A job that takes longer fails."""
     gpu_memory_gb: float = Field(default=0, ge=0)
+    """The memory of the smallest GPU that the task may be given."""
 
     def most_tokens(self, steps: int, batch_size: int) -> int:
         """Return the number of tokens that a job would train on if every rollout filled the context."""

@@ -16,7 +16,10 @@ class EndpointConfig(Table):
     base_url: str = "https://openrouter.ai/api/v1"
     """Any OpenAI-compatible endpoint."""
     api_key_env: str | None = None
-    """The environment variable that holds the API key. The default depends on the endpoint's host."""
+    """The environment variable that holds the API key.
+
+    The default is `OPENROUTER_API_KEY` for OpenRouter, and otherwise `OPENAI_API_KEY` if that is set.
+    """
     route: Literal["auto", "chat", "responses"] = "auto"
     """The API route. `auto` uses chat completions, and changes to Responses if the endpoint asks for that."""
     temperature: float | None = Field(default=None, ge=0)
@@ -36,7 +39,7 @@ class EndpointConfig(Table):
     retries: int = Field(default=5, ge=0, le=100)
     """How many times a request is repeated after transient errors, within one turn."""
     retry_seconds: float = Field(default=1.0, ge=0)
-    """The first backoff, which doubles with each retry."""
+    """The first wait before a retry, which doubles up to 60 s. A `Retry-After` header is honoured up to 300 s."""
     check_context: bool = True
     """Whether to stop if the endpoint's token counts show that it silently cuts the conversation or drops the tools."""
     extra_body: dict[str, Any] = {}

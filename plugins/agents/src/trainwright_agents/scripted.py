@@ -59,8 +59,11 @@ class SearchAgent(Agent):
         """The values to draw from. Values above the task's limits are skipped."""
 
         learning_rates: tuple[float, ...] = Field(default=(0.00003, 0.0001, 0.0003, 0.001, 0.003), min_length=1)
+        """The learning rates to draw from."""
         temperatures: tuple[float, ...] = Field(default=(0.7, 1.0, 1.3), min_length=1)
+        """The sampling temperatures to draw from."""
         rubric_weights: tuple[float, ...] = Field(default=(0.0, 0.5, 1.0), min_length=1)
+        """The weights to draw from, for each rubric function except the first."""
 
     def policy(self, family: Family, task: Task, seed: int) -> Policy:
         profile = Profile(name=self.name, scripted=True, workspace="starter")

@@ -48,8 +48,9 @@ class CommandConfig(Table):
     commands: dict[str, tuple[str, ...]] = {}
     """Several such programs by name. `model` chooses one."""
     model: str | None = None
-    """A name in `commands`, or else the value of the placeholder `{model}`."""
+    """A name in `commands`, or else the value of `{model}`. For `evaluate` and `compare`, write `command:NAME`."""
     max_seconds: float = Field(default=3600, gt=0)
+    """How long the program may work. If `episode.max_seconds` is lower, that limit applies."""
     max_concurrent: int = Field(default=4, ge=1)
     """How many episodes `evaluate` and `compare` play at once."""
 

@@ -39,28 +39,38 @@ class TinkerConfig(Table):
     """
 
     model: str = Field(default="Qwen/Qwen3.6-35B-A3B", min_length=1)
-    """The agent's base model."""
+    """Tinker's name for the agent's base model."""
     renderer: str | None = Field(default=None, min_length=1)
-    """One of the cookbook's qwen3 renderers. The default is the one that the cookbook recommends for the model."""
+    """One of the cookbook's qwen3 renderers, such as `qwen3_5_disable_thinking`.
+
+    The default is the one that the cookbook recommends for the model.
+    """
     lora_rank: int = Field(default=8, ge=1, le=1024)
+    """The rank of the agent's LoRA adapter."""
     learning_rate: float = Field(default=4e-5, gt=0, le=1)
+    """The learning rate of each update."""
     groups: int = Field(default=5, ge=1, le=256)
     """The number of groups in each step's batch."""
     group_size: int = Field(default=8, ge=2, le=256)
     """The number of episodes in each group. They share a task and a seed."""
     loss: Literal["importance_sampling", "ppo"] = "importance_sampling"
+    """The loss function of each update."""
     max_steps_off_policy: int = Field(default=2, ge=0, le=32)
     """The staleness limit: the most updates between sampling a group and training on it. 0 is synchronous."""
     past_limit: Literal["cut", "wait", "train"] = "cut"
     """What to do when a slow group would pass that limit: cancel its unfinished episodes, wait, or train on it late."""
     max_tokens: int = Field(default=8192, ge=1)
-    """The token limit of one reply."""
+    """The most tokens in one reply, including its thinking."""
     context_tokens: int = Field(default=65_536, ge=32)
     """The token limit of a whole conversation."""
     brief: bool = False
     """Whether the agent gets a prompt of a few lines and a starter job, instead of the full instructions."""
     base_url: str | None = None
-    """A Tinker-compatible server to use instead of hosted Tinker."""
+    """A Tinker-compatible server.
+
+    The default is `TINKER_BASE_URL` if that is set, and otherwise hosted Tinker. For any other server, set the prices
+    too.
+    """
     usd_per_million: Prices | None = None
     """Prices to use instead of Tinker's published list."""
     storage_usd_per_gb_month: float | None = Field(default=None, ge=0)

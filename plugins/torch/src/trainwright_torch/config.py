@@ -46,9 +46,15 @@ class OuterConfig(Runtime):
     context_tokens: int = Field(default=2048, ge=32)
     """The most tokens in a whole episode, prompts included."""
     brief: bool = True
-    """Whether the agent gets a short prompt and a starter workspace, or the full instructions and a blank one."""
+    """Whether the agent gets a short prompt and a starter workspace.
+
+    With `false`, it gets the full instructions and a blank workspace, so raise the three limits above.
+    """
     warm_start_steps: int = Field(default=30, ge=0)
-    """The number of imitation steps."""
+    """The number of steps in which a new agent imitates the `search` agent.
+
+    A run that starts from a checkpoint skips them.
+    """
     warm_start_batch: int = Field(default=4, ge=1, le=256)
     """The number of demonstration episodes in one imitation step."""
     warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1)

@@ -38,14 +38,24 @@ class TasksetOptions(Table):
     """All options of the `verifiers` family."""
 
     taskset: str = Field(min_length=1)
-    """The id of an installed taskset, or the path of a package's folder or of a .py file."""
+    """The id of an installed taskset, or the path of a package's folder or of a .py file.
+
+    A path starts at the task file's folder.
+    """
     config: dict[str, Any] = {}
     """The taskset's own config."""
     max_tasks: int = Field(default=10_000, ge=8, le=1_000_000)
     """How many tasks are read from the start of the taskset."""
     answer: str | None = None
-    """The field of a task's data that is a right reply. By default it is "answer", if the rewards accept that."""
+    """The field of a task's data that is a right reply.
+
+    By default, it is `answer`, if the rewards prefer that field to an empty reply. Validation and `sft` use it.
+    """
     reward_range: tuple[float, float] | None = None
-    """The rewards that count as scores of 0 and 1. By default they are 0, and 1 or the sum of the weights if larger."""
+    """The two rewards that count as scores of 0 and 1.
+
+    By default, they are 0 and 1, or 0 and the sum of the rewards' weights if that is larger. A reward outside the range
+    stops the evaluation with an error.
+    """
     found: TasksetInfo | None = None
     """`VerifiersFamily.settle` fills this in when the task is loaded."""

@@ -15,8 +15,11 @@ class Rung(Table):
     """One entry of the ladder: a kind of pod that the fleet may rent."""
 
     gpu: str = Field(pattern=r"^[\w .()/+-]+$")
+    """The cloud's name for the type of GPU."""
     count: int = Field(default=2, ge=1, le=16)
+    """The number of GPUs in the pod."""
     cloud: Literal["secure", "community"] = "secure"
+    """The kind of host on which the pod runs."""
     max_usd_per_hour: float | None = Field(default=None, gt=0)
     """The price cap for the whole pod, and not for each GPU."""
 
@@ -39,22 +42,26 @@ class FleetConfig(Table):
     """The settings of the pool. A cloud's provider extends this class with its own keys."""
 
     max_pods: int = Field(default=16, ge=1, le=1000)
+    """The most pods that the whole home may rent at once. `worker --max-pods` replaces this number."""
     ladder: tuple[Rung, ...] = Field(default=tuple(Rung(gpu=gpu) for gpu in _DEFAULT_GPUS), min_length=1)
-    """The kinds of pod that may be rented."""
+    """The kinds of pod that may be rented.
+
+    The default is an RTX A5000, an A40, an RTX 4090 or an RTX A6000, with as many GPUs as the trainer uses.
+    """
     strategy: str = "ordered"
-    """The ladder plugin that decides which rung is tried first."""
+    """The order in which the rungs are tried: `ordered`, `cheapest_per_job`, or the name of a ladder plugin."""
     idle_minutes: float | None = Field(default=None, ge=0)
-    """How long a pod without work is kept. By default this depends on how long the pod took to boot."""
+    """How long a pod without work is kept. The default is as long as the pod's boot took, from 1 to 10 minutes."""
     hold_minutes: float = Field(default=30, gt=0)
-    """How long a pod that has no job waits to hear from the controller before it deletes itself."""
+    """How long a pod that has no job waits to hear from Trainwright before it deletes itself."""
     wait_minutes: float = Field(default=120, gt=0)
-    """How long a job waits for a pod while no pod is working."""
+    """How long a job waits for a GPU to be in stock while no pod is working."""
     connect_minutes: float = Field(default=15, gt=0)
     """How long a new pod may take to accept a connection."""
     boot_minutes: float = Field(default=45, gt=0)
     """How long a pod may take to become ready for a job."""
     overhead_minutes: float = Field(default=30, gt=0)
-    """The time that a job gets in addition to its training limit, for transfers, loading and evaluation."""
+    """The time that a job gets for transfers, loading and evaluation, in addition to `train_seconds`."""
 
     @model_validator(mode="after")
     def _check_idle_is_below_hold(self) -> Self:

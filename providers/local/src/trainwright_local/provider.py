@@ -48,9 +48,12 @@ class LocalProvider(Provider):
 
     class Config(Table):
         cpu_jobs: int = Field(default=1, ge=1, le=256)
-        """How many jobs run at once on a machine without an NVIDIA GPU."""
+        """How many jobs run at once on a machine without an NVIDIA GPU.
+
+        The cores that the affinity and the container allow are divided between them.
+        """
         warm: bool = True
-        """Whether to reuse a runner process, and the models that it has loaded, for the next job."""
+        """Whether to keep the subprocess, with up to two base models loaded, for the next `torch` job."""
 
     def __init__(self, config: Table | None, folder: Path) -> None:
         super().__init__(config, folder)

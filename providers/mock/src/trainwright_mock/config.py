@@ -15,7 +15,9 @@ class GpuType(Table):
     """A simulated GPU."""
 
     usd_per_hour: Positive
+    """The price of one GPU."""
     memory_gb: Positive = 24
+    """The memory of one GPU."""
     pace: Positive = 1
     """The GPU's relative speed. A job's training time is divided by this."""
     in_stock: Probability = 1
@@ -41,6 +43,7 @@ class Faults(Table):
 
 class MockConfig(FleetConfig):
     seed: int = 0
+    """The seed of the simulation."""
     speed: float = Field(default=1000, ge=1, le=1_000_000)
     """The most simulated seconds that pass in one real second."""
     gpus: dict[str, GpuType] = {
@@ -49,7 +52,9 @@ class MockConfig(FleetConfig):
         "NVIDIA GeForce RTX 4090": GpuType(usd_per_hour=0.74, pace=1.4, in_stock=0.7),
         "NVIDIA RTX A6000": GpuType(usd_per_hour=0.53, memory_gb=48, pace=1.1, in_stock=0.8),
     }
+    """A table for each simulated GPU, by name. The default has the four GPUs of the default ladder."""
     pod_boot_minutes: Positive = 2
+    """How long a pod takes to boot."""
     job_minutes: tuple[Positive, Positive] = (8, 17)
     """The range from which the time of a grpo stage, or of 4,000 demonstrations in an sft stage, is drawn."""
     job_overhead_minutes: Positive = 1
@@ -57,3 +62,4 @@ class MockConfig(FleetConfig):
     stragglers: Probability = 0.03
     """The chance that a stage takes two to four times as long."""
     faults: Faults = Faults()
+    """How often the simulated cloud fails in each way. By default, it never fails."""

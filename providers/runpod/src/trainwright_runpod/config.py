@@ -16,16 +16,24 @@ KEY_VARIABLE = "RUNPOD_API_KEY"
 
 class RunpodConfig(FleetConfig):
     api: Literal["rest", "sdk"] = "rest"
-    """Whether Runpod is called through its REST API, or through its `runpod` package."""
+    """Whether Runpod is called through its REST API, or through its `runpod` package.
+
+    The package has to be installed, and its GraphQL API ends in 2027.
+    """
     base_url: str = Field(default_factory=lambda: os.environ.get("RUNPOD_API_BASE_URL", "https://api.runpod.io"))
+    """The address of the API. The default is `RUNPOD_API_BASE_URL` if that is set, and otherwise Runpod's own."""
     image: str = Field(default="runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", pattern=r"^[\w./:@-]+$")
+    """The pod's image. It needs python3 with pip, sshd and git."""
     disk_gb: int = Field(default=100, ge=10)
+    """The size of the container's disk."""
     min_cuda: str = Field(default="12.8", pattern=r"^\d+\.\d+$")
+    """The lowest CUDA version that the host may have."""
     python: str | None = None
     """An interpreter in the image that already has the libraries. If it is set, nothing is installed."""
     ssh_user: str = "root"
+    """The user as whom Trainwright logs in to the image."""
     send_hf_token: bool = False
-    """Whether jobs get the user's Hugging Face token, which gated and private models need."""
+    """Whether jobs get your Hugging Face token, which gated and private models need."""
 
     @field_validator("base_url")
     @classmethod

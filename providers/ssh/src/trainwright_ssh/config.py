@@ -10,11 +10,11 @@ from trainwright import Table
 
 class SshConfig(Table):
     hosts: tuple[Annotated[str, Field(pattern=r"^\w[\w.@:+-]*$")], ...] = ()
-    """The hosts, as `ssh` would be given them. Earlier ones are preferred."""
+    """The hosts, as you would give them to `ssh`. Earlier hosts are preferred."""
     ssh_config: Path | None = None
-    """An SSH config file to use in place of the user's own."""
+    """An SSH config file to use in place of your own."""
     host_folder: str = Field(default=".cache/trainwright/ssh", min_length=1)
-    """Where each host keeps the code and the running jobs. A relative path starts in the user's home there."""
+    """Where each host keeps the code and the running jobs. A relative path starts in your home folder there."""
     python: str | None = None
     """An interpreter on the hosts that already has the libraries. If it is set, no library is installed."""
     max_jobs: int = Field(default=16, ge=1, le=1000)
@@ -28,4 +28,4 @@ class SshConfig(Table):
     poll_seconds: float = Field(default=2, gt=0)
     """How often a host is asked about a job or about its free GPUs."""
     send_hf_token: bool = False
-    """Whether jobs get the user's Hugging Face token, which gated and private models need."""
+    """Whether jobs get your Hugging Face token, which gated and private models need."""

@@ -36,9 +36,9 @@ class JobQuality(RewardTerm):
 
     class Config(Table):
         post_share: float = Field(default=0.25, ge=0, le=1)
-        """The weight of the hidden score. The uplift gets the rest."""
+        """The share of the term that pays for the trained model's score. The rest pays for the uplift."""
         uplift_scale: float = Field(default=1.0, gt=0)
-        """The uplift that earns full credit."""
+        """The uplift that earns the whole of the uplift's share."""
 
     def score(self, record: Episode) -> float:
         if record.post is None or record.uplift is None:

@@ -60,7 +60,10 @@ class StrictTokenCost(RewardTerm):
 
     class Config(Table):
         token_limit: int | None = Field(default=None, ge=1)
-        """The number of tokens that scores 0. The default is the most that the task's limits allow."""
+        """The number of trained tokens at which the term is 0.
+
+        The default is the product of the task's `max_steps`, `max_batch_size` and `context_tokens`.
+        """
         full_uplift: float = Field(default=0.1, gt=0)
         """The lower bound of the uplift from which spare tokens are paid in full."""
 

@@ -39,24 +39,30 @@ class ReadOptions(Table):
     """The options that decide which items a file gives."""
 
     file: str = Field(min_length=1)
+    """The file of rows to train on. The splits that have no file of their own also come from it."""
     test_file: str | None = Field(default=None, min_length=1)
     """A file whose rows are the whole test split."""
     dev_file: str | None = Field(default=None, min_length=1)
     """A file whose rows are the dev split."""
     prompt: tuple[str, ...] = Field(default=("prompt",), min_length=1)
-    """The column or columns that make up the prompt."""
+    """The column that holds the prompt. If this is a list, each of its columns becomes a `name: value` line."""
     answer: str = "answer"
     """The column that holds the answer."""
     group_by: str | None = None
-    """A column whose equal values must stay in one split."""
+    """A column of `file`, such as a customer or a document. Rows with the same value stay in the same split."""
     keep: tuple[str, ...] = ()
-    """More columns to keep in each item, under "row"."""
+    """More columns, which `code` can read from `task["row"]`."""
     grader: str = "exact"
-    """A built-in grader, or the name of a function in the `code` file. It is inferred if the task file names none."""
+    """A built-in grader, or the name of a function in `code`. By default, it is inferred from the answers."""
     choices: tuple[str, ...] = Field(default=(), max_length=MAX_CHOICES)
+    """The labels of the grader `choice`.
+
+    By default, they are the answers in `file`. A row of `file` that has another label is refused.
+    """
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numeric answers. By default it is inferred from the file."""
     encoding: str | None = None
+    """The file's encoding, such as `cp1251`. By default, UTF-8, UTF-16, UTF-32 and Windows-1252 are detected."""
     quoted: bool = True
     """Set this to false if the quotation marks in a CSV file are plain text."""
     train_rows: int | None = Field(default=None, ge=8, le=MAX_TRAIN_ROWS)
@@ -72,13 +78,21 @@ class DatasetConfig(ReadOptions):
     """All options of the `dataset` family."""
 
     code: str | None = None
-    """A Python file that defines the user's grader and tools."""
+    """A Python file that defines your own grader or tools."""
     tools: tuple[str, ...] = ()
+    """The names of the functions in `code` that the model may call."""
     tolerance: float = Field(default=0, ge=0)
-    """How far a numeric reply may be from the answer."""
+    """How far a reply may be from the answer under the grader `numeric`."""
     system_prompt: str | None = Field(default=None, max_length=4000)
+    """The small model's system prompt.
+
+    The default depends on the grader. The listed labels, and the instruction for worked answers, are added to it.
+    """
     list_choices: bool | None = None
-    """Whether the system prompt lists the choices. By default it does if they are few, or if sft is not allowed."""
+    """Whether the system prompt lists the labels.
+
+    By default, it does if there are up to 20 labels, or if the task does not allow `sft`.
+    """
     found: DatasetInfo | None = None
     """`Dataset.settle` fills this in when the task is loaded."""
 
