@@ -55,7 +55,7 @@ async def fill_home(folder):
         outer_settings = engine.settings.outer.model_copy(update={"steps": STEPS})
         settings = engine.settings.model_copy(update={"outer": outer_settings})
         home.runs.save("run-large", settings.model_dump(mode="json"), "", None)
-        run = tw.Run("run-large", (task,), (), STEPS, None, home, settings, frozenset(), lambda _: None)
+        run = tw.Run("run-large", (task,), (), STEPS, None, home, settings, engine.registry)
         records.write_atomically = lambda *_: None  # The copies need only database rows, so no files are written.
         with home.database.transaction():
             for step in range(1, STEPS + 1):
