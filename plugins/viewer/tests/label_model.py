@@ -21,6 +21,7 @@ class LabelModel:
 
 class Trainer(tw.InnerTrainer):
     name = "labels"
+    stays_warm = True
     methods = {"sft": tw.SftStage}
     honours = {"trainer.model.lora.rank": None, "trainer.model.lora.alpha": None}
 

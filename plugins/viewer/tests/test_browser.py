@@ -56,6 +56,7 @@ def example(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as executor:
         folder = tmp_path_factory.mktemp("viewed")
         patch.chdir(folder)
+        patch.setenv("STAND_IN_WARM", "1")  # One runner process then serves many jobs.
         # A separate thread keeps this event loop apart from any loop in the test's own thread.
         return executor.submit(asyncio.run, fill_home(Lab(folder, patch, None))).result()
 

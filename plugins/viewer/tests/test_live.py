@@ -77,6 +77,7 @@ def live(tmp_path_factory):
         pytest.MonkeyPatch.context() as patch,
         contextlib.closing(Lab(tmp_path_factory.mktemp("a b"), patch, None)) as lab,
     ):
+        patch.setenv("STAND_IN_WARM", "1")
         run = LiveRun(lab)
         with contextlib.chdir(lab.folder):  # The mock provider writes no transcripts, so one episode is a real one.
             real_episode = lab.spawn("run")
