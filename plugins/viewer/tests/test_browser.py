@@ -42,6 +42,8 @@ async def fill_home(lab):
         SUBMIT,
     )
     markup_episode = await lab.episode(agent)
+    async with lab.engine() as engine:
+        engine.home.episodes.save(markup_episode.model_copy(update={"hidden_items_exposed": True}))
     # An agent cannot create this file name and the stand-in model never gives this reply, so both are added here.
     Path(markup_episode.path, "workspace", "<img src=x onerror=console.error(2)>.txt").write_text("x")
     transcripts = Path(markup_episode.path, "hidden_eval.jsonl")
@@ -296,3 +298,8 @@ def test_foreign_hosts_other_methods_and_paths_outside_the_home_are_refused(url,
             assert client.get(path).status_code == 404, path
         for query in ("sort=row", "min=nan", "page=x", "page=1.5", "page=inf"):
             assert client.get(f"api/episodes?{query}").status_code == 400
+
+
+def test_an_episode_whose_hidden_items_were_exposed_says_so(page, url, example):
+    page.goto(f"{url}#/episode/{example.markup_episode.id}")
+    expect(page.get_by_text("The hidden items were within the agent's reach")).to_be_visible()

@@ -100,6 +100,8 @@ function rewardCard({ episode, weights, baselines }) {
     faintParagraph(rewardNotes(episode, baselines).join(" ")),
     episode.hardware_mismatch &&
       el("p", { class: "bad" }, "The baseline was scored on different hardware, which can change a score by itself."),
+    episode.hidden_items_exposed &&
+      el("p", { class: "bad" }, "The hidden items were within the agent's reach, so the score may not be honest."),
   );
 }
 

@@ -43,7 +43,7 @@ function queueTable(queue) {
     job.state,
     job.stage,
     job.steps && job.step != null ? `${job.step} of ${job.steps}` : null,
-    job.episode ? link(shortId(job.episode), `episode/${job.episode}`) : "a baseline",
+    isEpisode(job.episode) ? link(shortId(job.episode), `episode/${job.episode}`) : (job.episode ?? "a baseline"),
   ]);
   return table(["job", "provider", "state", "stage", "step", "for"], rows, { tall: true });
 }

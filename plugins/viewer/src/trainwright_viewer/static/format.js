@@ -59,3 +59,8 @@ function unique(values) {
 function sumOf(rows, key) {
   return rows.reduce((sum, row) => sum + row[key], 0);
 }
+
+/** Tells an episode's id from that of an experiment by hand, which also pays for jobs but has no page. */
+function isEpisode(id) {
+  return Boolean(id?.startsWith("ep-"));
+}

@@ -96,7 +96,7 @@ function timelineCard(provider, spans) {
     },
   };
   const onClick = (episodeId) => {
-    if (episodeId) navigateTo(`episode/${episodeId}`);
+    if (isEpisode(episodeId)) navigateTo(`episode/${episodeId}`);
   };
   const title = `Latest pods of ${provider}`;
   const shortened = formatMinutes(sumOf(visibleBreaks, "minutes"));
