@@ -46,7 +46,7 @@ def run_in_sandbox(body, files=None, **options):
     guest = GUESTS[os.environ.get("FORM", "python")]
     files = {"environment.py": native_source(source, ()) if guest.adapter else source, **(files or {})}
     with contextlib.closing(Sandbox(files, libraries=guest.libraries, **options)) as sandbox:
-        item = run_blocking(PythonEnvironment(sandbox, guest.adapter).make_task(0, 0))
+        item = run_blocking(PythonEnvironment(sandbox, guest).make_task(0, 0))
     return (item["data"]["item"] if guest.adapter else item)["found"]
 
 

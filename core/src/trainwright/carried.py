@@ -74,7 +74,7 @@ class CarriedJob:
         if self._environment is None:
             workspace = self._folder / WORKSPACE
             files = {name: (workspace / name).read_bytes().decode() for name in self._description["files"]}
-            guest = Guest(tuple(self._description["libraries"]), self._description["adapter"])
+            guest = Guest(**self._description["guest"] | {"libraries": tuple(self._description["guest"]["libraries"])})
             self._environment = guest.open(files, unsafe=self._description["unsafe_no_sandbox"], parent=self._scratch)
         return self._environment
 

@@ -171,3 +171,14 @@ async def test_an_answer_that_needs_a_format_is_not_taken_for_a_right_reply():
     assert "answer" not in engine.family(task).example("tiny")
     assert (await engine.validate_files(task, engine.family(task).starter(task))).problems == ()
     assert engine.family(echo_task(top_level='methods = ["sft"]')).example("tiny")["answer"]
+
+
+async def test_a_reward_can_use_verifiers_own_checker_of_maths():
+    checked = (
+        "float(trace.last_reply == self.data.answer)",
+        "vf.verify_boxed_math_answer(trace.last_reply, self.data.answer)",
+    )
+    task = echo_task(checked, ("vf.Task[Data]", "vf.Task"))
+    replies = [r"\boxed{{\frac{{2 \cdot {}}}{{2}}}}", r"\boxed{{{} + 1}}", r"\boxed{{{} + 9^{{9^{{9^{{9}}}}}}}}"]
+    solutions = [lambda item, reply=reply: ([], reply.format(item["data"]["answer"])) for reply in replies]
+    assert await scores_of(task, solutions) == [1, 0, 0]  # The checker's own alarm ends the last comparison.

@@ -71,7 +71,7 @@ class Recipe(Stored):
         description = {
             "plan": asdict(plan_of(self)),
             "sampling": {"temperature": self.settings.temperature, "max_tokens": self.settings.max_tokens},
-            **asdict(self.guest or Guest(self.libraries)),
+            "guest": asdict(self.guest or Guest(self.libraries)),
             "files": sorted(self.job.files),
             "scratch": str(scratch) if scratch else None,
             "unsafe_no_sandbox": unsafe_no_sandbox,

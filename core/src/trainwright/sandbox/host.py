@@ -112,13 +112,14 @@ class Sandbox:
             )
         return tuple(report["layers"])
 
-    def ask(self, do: str, **arguments: Any) -> Any:
+    def ask(self, do: str, seconds: float | None = None, /, **arguments: Any) -> Any:
         """Call the guest's method named `do` and return its result. Raises EnvironmentFault if the call fails."""
-        reply = self._exchange({"do": do, **arguments}, self.limits.call_seconds)
+        seconds = self.limits.call_seconds if seconds is None else seconds
+        reply = self._exchange({"do": do, **arguments}, seconds)
         for _ in range(_MOST_REQUESTS_A_CALL):
             if "request" not in reply or self.on_request is None:
                 break
-            reply = self._exchange(self.on_request(reply["request"]), self.limits.call_seconds)
+            reply = self._exchange(self.on_request(reply["request"]), seconds)
         if "request" in reply:
             self._process.send_signal(signal.SIGKILL)
             raise EnvironmentFault("output", f"a call may use run_isolated {_MOST_REQUESTS_A_CALL} times", fatal=True)

@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,12 +65,14 @@ def _call_each(
     sandbox: Sandbox, calls: Sequence[FunctionCall], outcomes: list[dict[str, Any]]
 ) -> EnvironmentFault | None:
     """Append the outcome of each call, until a fault ends the sandbox. Returns that fault."""
+    seconds_left = sandbox.limits.call_seconds
     for function, arguments in calls:
         try:
-            outcomes.append({"value": sandbox.ask("call_function", function=function, arguments=list(arguments))})
+            value = sandbox.ask("call_function", seconds_left, function=function, arguments=list(arguments))
+            outcomes.append({"value": value})
         except EnvironmentFault as fault:
             if fault.fatal:
                 return fault
             outcomes.append({"error": str(fault)})
-        sandbox.limits = replace(sandbox.limits, call_seconds=sandbox.limits.call_seconds - sandbox.last_call_seconds)
+        seconds_left -= sandbox.last_call_seconds
     return None

@@ -31,6 +31,8 @@ class Guest:
     Its `adapt(module)` returns an object with the names of the plain-Python form, and with `start_rollout(item)`, whose
     result the tools and the rubric are given in place of the item.
     """
+    scoring_seconds: float | None = None
+    """How long the rubric may take on one rollout, if that differs from the limit on other calls."""
 
     def describe(self) -> str:
         """Tell an agent what its environment.py may do in this sandbox."""
@@ -44,7 +46,7 @@ class Guest:
 
     def open(self, files: Mapping[str, str], *, unsafe: bool | None = None, parent: Path | None = None) -> Environment:
         """Start a sandbox, and import environment.py in it. By default, `unsafe` follows the command line."""
-        return PythonEnvironment(Sandbox(files, unsafe=unsafe, parent=parent, libraries=self.libraries), self.adapter)
+        return PythonEnvironment(Sandbox(files, unsafe=unsafe, parent=parent, libraries=self.libraries), self)
 
 
 class PythonEnvironment(Environment):
@@ -54,14 +56,15 @@ class PythonEnvironment(Environment):
     this keeps the rollouts of a step together, so that a trainer samples the same batches on every run.
     """
 
-    def __init__(self, sandbox: Sandbox, adapter: str = "") -> None:
+    def __init__(self, sandbox: Sandbox, guest: Guest | None = None) -> None:
+        self._guest = guest or Guest()
         self._sandbox = sandbox
-        self._needs_answers = not adapter  # Other forms have no way to give a right answer.
+        self._needs_answers = not self._guest.adapter  # Other forms have no way to give a right answer.
         sandbox.on_request = self._run_isolated
         self._rollout_numbers = itertools.count()
         self.sandbox_layers = sandbox.layers
         try:
-            self._read_description(sandbox.ask("load", adapter=adapter))
+            self._read_description(sandbox.ask("load", adapter=self._guest.adapter))
         except BaseException:
             sandbox.close()
             raise
@@ -140,7 +143,7 @@ class PythonEnvironment(Environment):
     async def start_rollout(self, item: Mapping[str, Any]) -> RolloutState:
         number = next(self._rollout_numbers)
         self._sandbox.ask("begin", rollout=number, task=item)
-        return _SandboxedRollout(self._sandbox, number, self.rubric or ())
+        return _SandboxedRollout(self._sandbox, number, self.rubric or (), self._guest.scoring_seconds)
 
     async def solve(self, item: Mapping[str, Any]) -> Solution:
         solution = self._sandbox.ask("solve", task=item)
@@ -158,10 +161,11 @@ class PythonEnvironment(Environment):
 class _SandboxedRollout(RolloutState):
     """A rollout whose copy of the item is kept in the sandbox under a number."""
 
-    def __init__(self, sandbox: Sandbox, number: int, rubric: Sequence[str]) -> None:
+    def __init__(self, sandbox: Sandbox, number: int, rubric: Sequence[str], scoring_seconds: float | None) -> None:
         self._sandbox = sandbox
         self._number = number
         self._rubric = rubric
+        self._scoring_seconds = scoring_seconds
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> str:
         reply = self._sandbox.ask("call", rollout=self._number, name=name, arguments=arguments)
@@ -173,7 +177,7 @@ class _SandboxedRollout(RolloutState):
             return clip_text(str(reply["result"]), MAX_TOOL_OUTPUT + 100)
 
     async def score(self, rollout: Rollout) -> Mapping[str, float]:
-        reply = self._sandbox.ask("score", rollout=self._number, record=rollout.as_json())
+        reply = self._sandbox.ask("score", self._scoring_seconds, rollout=self._number, record=rollout.as_json())
         with _reading_untrusted_reply():
             return {name: float(reply[name]) for name in self._rubric}
 

@@ -24,6 +24,7 @@ ALLOWED: dict[str, tuple[int, int | None]] = {
     "clock_nanosleep": (230, 115), "exit_group": (231, 94), "mkdirat": (258, 34), "newfstatat": (262, 79),
     "unlinkat": (263, 35), "renameat": (264, 38), "readlinkat": (267, 78), "faccessat": (269, 48),
     "pselect6": (270, 72), "getrandom": (318, 278), "statx": (332, 291), "faccessat2": (439, 439),
+    "alarm": (37, None), "setitimer": (38, 103),
 }  # fmt: skip
 INSPECTED: dict[str, tuple[int, int | None]] = {
     "open": (2, None), "openat": (257, 56), "fcntl": (72, 25), "ioctl": (16, 29),

@@ -8,6 +8,8 @@ from trainwright_verifiers.conversion import native_source, parameters_of
 from trainwright_verifiers.templates import read_package_file, render
 
 _EXPORTED_FOLDER = "taskset"
+_SCORING_SECONDS = 20.0
+"""verifiers' checker of maths gives up by itself, but only after up to three steps of 5 seconds."""
 
 
 class VerifiersEnvironment(EnvironmentType):
@@ -29,7 +31,7 @@ class VerifiersEnvironment(EnvironmentType):
         return {**files, self.code_file: f"{files[self.code_file]}\n{replacement}"}
 
     def guest(self) -> Guest:
-        return Guest(("verifiers.v1", *self.libraries), read_package_file("adapter.py"))
+        return Guest(("verifiers.v1", *self.libraries), read_package_file("adapter.py"), _SCORING_SECONDS)
 
     def open(self, files: Mapping[str, str], *, unsafe_no_sandbox: bool, scratch: Path | None = None) -> Environment:
         return self.guest().open(files, unsafe=unsafe_no_sandbox, parent=scratch)

@@ -83,7 +83,7 @@ def _package_without_tasks(taskset: "LoadedTaskset", guest: Guest) -> dict[str, 
     if taskset.module in importable:
         raise ConfigError(f"libraries: a job could import {taskset.module}, which makes this task's hidden items")
     package = {}
-    for name, text in without_tasks(taskset.files, taskset.classes).items():
+    for name, text in without_tasks(taskset.files, taskset.classes, (taskset.task_class, taskset.data_class)).items():
         if text is None:
             raise ConfigError(f"the taskset's tools or rewards need {name}, but a job can hold only text files")
         needed = imported_packages(text) if name.endswith(".py") else set()

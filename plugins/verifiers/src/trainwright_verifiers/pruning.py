@@ -14,10 +14,12 @@ _WORD = re.compile(r"[^\W\d]\w*")
 _EMPTY_LOAD = "raise NotImplementedError('This copy of the taskset has no tasks.')"
 
 
-def without_tasks(files: Mapping[str, str | None], taskset_classes: Collection[str]) -> dict[str, str | None]:
+def without_tasks(
+    files: Mapping[str, str | None], taskset_classes: Collection[str], other_classes: Collection[str]
+) -> dict[str, str | None]:
     """Return a package's files without its tasks. A file that is not text is None.
 
-    `taskset_classes` names the taskset's class and its base classes.
+    `taskset_classes` names the taskset's class and its base classes. `other_classes` must stay too.
     """
     trees = {name: ast.parse(text or "") for name, text in files.items() if name.endswith(".py")}
     used_before = _used_words(trees.values())
@@ -29,7 +31,7 @@ def without_tasks(files: Mapping[str, str | None], taskset_classes: Collection[s
 
     while True:
         # A name that was never used may be there for its side effect, so only those that lost their users go.
-        orphans = used_before - _used_words(trees.values()) - {"load", "toolsets", *taskset_classes}
+        orphans = used_before - _used_words(trees.values()) - {"load", "toolsets", *taskset_classes, *other_classes}
         blocks = [_body(node) for node in (*trees.values(), *classes)]
         unused = [(block, node) for block in blocks for node in block if _defines_only(node, orphans)]
         if not unused:
