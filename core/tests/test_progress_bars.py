@@ -6,6 +6,8 @@ import os
 import pty
 import subprocess
 import sys
+import time
+import types
 
 import pytest
 from rich.console import Console
@@ -40,6 +42,22 @@ def test_a_bar_has_the_step_the_reward_and_the_time_left_and_shows_markup_as_tex
 def test_a_bar_goes_when_its_activity_or_its_episode_ends():
     events = [("ended", training(1)), ("finished", training(1)), ("finished", training(8)), ("going", training(3))]
     assert [bar.split()[0] for bar in last_frame(events, ended=["ended"])] == ["going"]
+
+
+def test_a_bar_whose_last_step_was_never_reported_goes_when_the_next_activity_begins():
+    (bar,) = last_frame([("one", training(7, "baseline of toy: evaluating")), ("one", training(1))])
+    assert bar.startswith("one training")
+
+
+@pytest.mark.parametrize("seconds_between, expected", [(500, ["1:", "2:"]), (700, ["2:"])])
+def test_experiments_have_a_bar_each_until_they_are_overdue(monkeypatch, seconds_between, expected):
+    def events():
+        yield "one", training(7, "experiment 1: evaluating")
+        later = time.monotonic() + seconds_between
+        monkeypatch.setattr("trainwright.cli.progress_bars.time", types.SimpleNamespace(monotonic=lambda: later))
+        yield "one", training(1, "experiment 2: training")
+
+    assert [bar.split()[2] for bar in last_frame(events())] == expected
 
 
 def test_a_run_keeps_its_bar_however_many_jobs_there_are():

@@ -19,8 +19,8 @@ from trainwright.records.episode import Baseline
 def baselines(context: CommandContext) -> None:
     """Score the untrained models, and store those scores.
 
-    Later episodes are measured against the stored scores. Without --task, this command scores the tasks that `train`
-    would use.
+    Later episodes are measured against the stored scores. Other commands score a missing baseline themselves, except
+    `train` on Tinker. Without --task, this command scores the tasks that `train` would use.
     """
     frozen = context.run(_freeze_baselines)
     rows: list[tuple[object, ...]] = [("task", "model", "score", "items", "hardware")]

@@ -21,7 +21,10 @@ def export() -> None:
 @shared_options
 @click.pass_obj
 def export_job(context: CommandContext, id: str, folder: Path) -> None:
-    """Write an episode's job as a verifiers package and an rl.toml."""
+    """Write an episode's job as a verifiers package and an rl.toml.
+
+    prime-rl can then train the job without Trainwright. This command needs the package trainwright-prime-rl.
+    """
 
     async def write_job(engine: Engine) -> None:
         engine.export_job(id, folder)

@@ -13,6 +13,7 @@ from trainwright.cli.terminal import format_duration, printable
 from trainwright.jobs.result import Progress
 
 _MOST_JOB_BARS = 6
+_GRACE_SECONDS = 10
 _OUTER_STEP = "outer step"
 _RUN = ("", _OUTER_STEP)
 
@@ -20,7 +21,8 @@ _RUN = ("", _OUTER_STEP)
 class ProgressBars(ProgressPrinter):
     """An engine's `on_progress` for a terminal. Anything that has no length or has finished is printed as a line.
 
-    A job's last step is not always reported, so `has_ended` is asked whether an episode that has a bar is over.
+    An activity's last step is not always reported. So a bar also goes when its episode turns to another activity, when
+    it is overdue, or when `has_ended` says that its episode is over.
     """
 
     def __init__(self, console: Console, has_ended: Callable[[str], bool], *, many_episodes: bool) -> None:
@@ -28,7 +30,7 @@ class ProgressBars(ProgressPrinter):
         self._has_ended = has_ended
         self._last_tidied = 0.0
         self._bars: dict[tuple[str, str], rich_progress.Task] = {}
-        """The bars by episode and subject. In the stage "experiment 2: training", the subject is "experiment 2"."""
+        """The bars by episode and experiment. Only experiments run at the same time within an episode."""
         self._display = rich_progress.Progress(
             rich_progress.TextColumn("{task.description}", markup=False, table_column=Column(overflow="ellipsis")),
             rich_progress.BarColumn(bar_width=20),
@@ -44,7 +46,8 @@ class ProgressBars(ProgressPrinter):
             self._display.stop()
 
     def show(self, episode: str, progress: Progress) -> None:
-        key = (episode, progress.stage.rpartition(": ")[0])
+        subject = progress.stage.rpartition(": ")[0]
+        key = (episode, subject if subject.startswith("experiment") else "")
         if progress.stage.endswith(_OUTER_STEP) and progress.step is not None:
             super().show(episode, progress)
             # A step is announced when it begins, and is reported with the time left when it has finished.
@@ -65,7 +68,7 @@ class ProgressBars(ProgressPrinter):
             self._display.add_task(label, total=progress.steps, visible=False, reward=None, deadline=None)
             self._bars[key] = self._display.tasks[-1]
         bar = self._bars[key]
-        self._display.update(bar.id, completed=progress.step or 0, total=progress.steps)
+        self._display.update(bar.id, completed=progress.step or 0, total=progress.steps, reported=time.monotonic())
         if progress.reward is not None:
             self._display.update(bar.id, reward=progress.reward)
         if progress.seconds_left is not None:
@@ -76,11 +79,12 @@ class ProgressBars(ProgressPrinter):
             self._display.remove_task(bar.id)
 
     def _tidy(self) -> None:
-        """Drop the bars of episodes that have ended, and show the run's bar and the oldest of the others."""
+        """Drop the bars of work that has ended, and show the run's bar and the oldest of the others."""
         if time.monotonic() - self._last_tidied > 1:
             self._last_tidied = time.monotonic()
-            for key in [key for key in self._bars if key[0] and self._has_ended(key[0])]:
-                self._remove(key)
+            for (episode, experiment), bar in list(self._bars.items()):
+                if episode and (_is_overdue(bar) or self._has_ended(episode)):
+                    self._remove((episode, experiment))
         for position, (key, bar) in enumerate(self._bars.items()):
             self._display.update(bar.id, visible=position < _MOST_JOB_BARS or not key[0])
         if self._bars and not self._display.live.is_started:
@@ -92,6 +96,11 @@ def _is_under_way(progress: Progress) -> bool:
     if progress.steps:
         return (progress.step or 0) < progress.steps
     return bool(progress.seconds_left)
+
+
+def _is_overdue(bar: rich_progress.Task) -> bool:
+    due: float = max(bar.fields["reported"], bar.fields["deadline"] or 0.0)
+    return time.monotonic() > due + _GRACE_SECONDS
 
 
 class _NumbersColumn(rich_progress.ProgressColumn):

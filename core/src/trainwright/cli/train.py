@@ -50,7 +50,9 @@ def train(context: CliContext, resume: str | None, smoke: bool, dry_run: bool) -
     else:
         summary = context.run(lambda engine: engine.train(run_id, smoke=smoke), settings, many=True)
         context.emit(summary, run_report(summary))
-        if summary["steps"] and summary["steps"][-1]["checkpoint"]:
+        if smoke:
+            context.suggest("estimate the cost of a whole run", "train", "--dry-run")
+        elif summary["steps"] and summary["steps"][-1]["checkpoint"]:
             context.suggest(
                 "measure what the agent has learnt", defaults.COMPARE_COMMAND, f"{summary['id']}:0", summary["id"]
             )

@@ -29,6 +29,7 @@ def mcp_command(context: CommandContext) -> int:
 
     The agent's program starts this command, and talks to it through standard input and output. The episode begins with
     the first tool call. If this process ends after a job was submitted, `trainwright worker` finishes the episode.
+    This command does not take --json.
     """
     if context.as_json:
         raise click.UsageError("mcp cannot take --json, because its standard output carries the protocol")

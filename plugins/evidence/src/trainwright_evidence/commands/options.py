@@ -20,9 +20,9 @@ def evaluation_options(command: _Command) -> _Command:
             "tasks",
             multiple=True,
             metavar="TASK",
-            help="A task to score on. Repeat the option for more.  [default: the outer loop's tasks]",
+            help="A task to score on. Repeat the option for more.  [default: the training and held-out tasks]",
         ),
-        setting_option("--base-model", "base_model", "The only small model that the tasks allow.", metavar="MODEL"),
+        setting_option("--base-model", "base_model", "The small model that every job trains.", metavar="MODEL"),
         click.option(
             "--episodes",
             type=click.IntRange(2, 10_000),

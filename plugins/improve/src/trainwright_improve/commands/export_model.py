@@ -1,6 +1,5 @@
 """The `export model` command."""
 
-import shlex
 from pathlib import Path
 
 import click
@@ -17,11 +16,14 @@ from trainwright_improve.export import export_model
 @shared_options
 @click.pass_obj
 def command(context: CommandContext, id: str, folder: Path, merged: bool) -> None:
-    """Write an episode's trained model, with its prompt, dialect and tools."""
+    """Write an episode's trained model into a new folder.
+
+    The folder also holds the model's prompt and tools, so that `predict` can answer questions with it.
+    """
 
     async def work(engine: Engine) -> None:
         export_model(engine, id, folder, merged=merged)
 
     context.run(work)
-    example = f'trainwright predict {shlex.quote(str(folder))} "Your question"'
-    context.emit({"path": str(folder.resolve())}, f"Wrote {folder}. Try: {example}")
+    context.emit({"path": str(folder.resolve())}, f"Wrote {folder}.")
+    context.suggest("ask the model a question", "predict", str(folder), "Your question")

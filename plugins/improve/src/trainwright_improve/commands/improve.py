@@ -32,12 +32,15 @@ _CHARACTERS_SHOWN = 100
 @click.option("--test", "test_file", metavar="FILE", help="A file of test rows. The chosen model is scored on it once.")
 @click.option("--prompt", multiple=True, metavar="COLUMN", help="The data's column of questions. It can be repeated.")
 @click.option("--answer", metavar="COLUMN", help="The data's column of answers.")
-@click.option("--minutes", type=float, help=f"The most time to take.  [default: {DEFAULT_MINUTES:g}]")
-@click.option("--budget", type=click.FloatRange(min=0), metavar="USD", help="The most to spend.  [default: 2]")
+@click.option("--minutes", type=float, help=f"The most time to take, with all scoring.  [default: {DEFAULT_MINUTES:g}]")
+@click.option(
+    "--budget", type=click.FloatRange(min=0), metavar="USD", help="The most to spend.  [default: budget.episode_usd]"
+)
 @click.option(
     "--max-jobs",
     type=click.IntRange(1, 100),
-    help=f"The most jobs to train.  [default: the task's, or {PLANNER_MAX_JOBS}, or {DEFAULT_MAX_JOBS} with an agent]",
+    help=f"The most jobs to train. The default is the task's max_jobs if that is above 1. Otherwise it is "
+    f"{PLANNER_MAX_JOBS}, or {DEFAULT_MAX_JOBS} if an agent designs the jobs.",
 )
 @agent_options
 @provider_option
@@ -53,7 +56,10 @@ def command(
     budget: float | None,
     max_jobs: int | None,
 ) -> None:
-    """Train the best model for a task that the time allows.
+    """Train the best small model that the time allows.
+
+    Give a file of questions and answers, or any other task, as --task. A scripted planner designs the jobs, unless you
+    name an agent with --agent or --model.
 
     If this command is interrupted, run it again to resume it. If it had finished, it prints the stored result.
     """
@@ -70,7 +76,9 @@ def command(
         return await improve_model(engine, task, budget, max_jobs, minutes, began)
 
     improvement = context.run(work)
-    context.emit(improvement.as_json(), "\n".join(_report(improvement, context.settings().home)))
+    context.emit(improvement.as_json(), "\n".join(_report(improvement, context.settings().home)).rstrip())
+    if improvement.adapter:
+        context.suggest("keep this model", "export", "model", improvement.episode.id, "my-model")
 
 
 def _report(improvement: Improvement, home: Path) -> Iterator[str]:
@@ -81,9 +89,7 @@ def _report(improvement: Improvement, home: Path) -> Iterator[str]:
     yield ""
     for warning in improvement.warnings:
         yield f"Warning: {warning}"
-    if improvement.adapter:
-        yield f"Keep it with: trainwright export model {episode.id} DIR"
-    elif not improvement.post_ci:
+    if not improvement.post_ci:
         yield f"Nothing beat the base model: no job finished ({episode.error or episode.status})."
     elif not improvement.improved:
         yield "Nothing beat the base model: the gain's interval does not lie above zero."

@@ -23,10 +23,10 @@ from trainwright_improve.prediction import Answer, answer_questions
 @shared_options
 @click.pass_obj
 def command(context: CommandContext, folder: Path, questions: Sequence[str], file: Path | None) -> int:
-    """Answer questions with an exported model, one answer on each line.
+    """Answer questions with an exported model.
 
-    Without QUESTIONS or --file, each line of standard input is a question. A question that gets no answer has
-    "error:" and the cause on its line, and the exit code is then 1.
+    Each answer is printed on one line. Without QUESTIONS or --file, each line of standard input is a question. A
+    question that gets no answer has "error:" and the cause on its line, and the exit code is then 1.
     """
     if questions and file:
         raise click.UsageError("give questions or --file, not both")
