@@ -233,7 +233,7 @@ def test_every_member_has_the_roots_version_and_is_installed_for_development():
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_tutorial_builds_a_working_family(folder, wheel, venv):
-    text = (ROOT / "docs/tutorial.md").read_text()
+    text = (ROOT / "docs/guides/write-a-plugin.md").read_text()
     files = re.findall(r"^`([\w/.]+)`\n\n```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE)
     assert len(files) == 4
     for name, content in files:
@@ -242,7 +242,7 @@ def test_the_tutorial_builds_a_working_family(folder, wheel, venv):
     # Validation needs the torch plugin but never imports torch itself, which saves a download of a gigabyte.
     venv.install(wheel("core"), wheel("rewards/standard"))
     venv.install("--no-deps", wheel("plugins/torch"))
-    (commands,) = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    commands = "\n".join(re.findall(r"^\$ (.*)", text.partition("## 5. Try it")[2], re.MULTILINE))
     printed = run("bash", "-ec", commands, PATH=f"{venv.bin}{os.pathsep}{os.environ['PATH']}")
     assert re.search(r"\d+ passed in", printed)
     assert printed.endswith("The workspace is valid.\n")

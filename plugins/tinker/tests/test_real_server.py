@@ -104,14 +104,14 @@ def test_a_synchronous_run_can_be_warm_started_evaluated_and_exported(tinker, la
 
 @pytest.mark.skipif(not shutil.which("sshd"), reason="OpenSSH's sshd is not on the PATH")
 def test_the_runbook_from_doctor_to_export(tinker, lab, toy_agent, tmp_path, monkeypatch):
-    """The commands are those of docs/tinker.md, in its order. Jobs run on pods behind a fake Runpod API."""
+    """The commands are those of docs/guides/tinker.md, in its order. Jobs run on pods behind a fake Runpod API."""
     on_tinker(lab, toy_agent, max_steps_off_policy=0, tasks=["task.toml"], held_out=["triage"], steps=1, group_size=2)
     Path("task.toml").write_text("family = 'calc_chain'\neval_items = 16\n")
     pods = {"type": "runpod", "max_pods": 2, "python": sys.executable, "ssh_user": getpass.getuser()}
     with Path("trainwright.toml").open("a") as config:
         config.write(tomlkit.dumps({"provider": pods, "budget": {"total_usd": 50}}))
     monkeypatch.setattr(RunpodBackend, "clock", FastClock(10))
-    page = (ROOT / "docs/tinker.md").read_text().partition("\n## Slow episodes")[0]
+    page = (ROOT / "docs/guides/tinker.md").read_text().partition("\n## Slow episodes")[0]
     names = {"calc_chain:standard": "task.toml", "triage:standard": "triage --episodes 2"}
     results = {}
     with FakeRunpod(tmp_path / "pods", containers=True) as api:

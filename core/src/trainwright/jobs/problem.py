@@ -5,7 +5,7 @@ from trainwright.stored import Stored
 
 
 class Problem(Stored):
-    """One reason why a workspace cannot be trained. docs/jobs.md lists the codes."""
+    """One reason why a workspace cannot be trained. docs/reference/jobs.md lists the codes."""
 
     code: str
     message: str

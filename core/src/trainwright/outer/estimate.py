@@ -1,6 +1,6 @@
 """Estimates what a run would cost, from current prices and from what this home has measured.
 
-docs/commands.md lists the assumptions.
+docs/guides/costs.md lists the assumptions.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The metrics that are recorded at every outer step, whichever trainer made it. docs/training.md lists them."""
+"""The metrics of every outer step, whichever trainer made it. docs/guides/training.md lists them."""
 
 import statistics
 from collections import Counter

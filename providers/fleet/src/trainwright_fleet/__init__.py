@@ -1,4 +1,4 @@
-"""A warm pool of rented GPU machines, for any cloud. These names are public; docs/providers.md explains them."""
+"""A warm pool of rented GPU machines, for any cloud. docs/reference/providers.md explains these public names."""
 
 from trainwright import Register, hookimpl
 from trainwright_fleet import commands

@@ -1,4 +1,4 @@
-"""The made-up law that gives simulated scores, training times and metrics. docs/providers.md states it."""
+"""The made-up law that gives simulated scores, training times and metrics. docs/reference/providers.md states it."""
 
 import math
 import random
