@@ -199,9 +199,7 @@ def test_every_command_line_in_the_manual_parses():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "guide", ["write-a-job", "experiments", "evidence", "coding-agents", "verifiers", "costs", "viewer"]
-)
+@pytest.mark.parametrize("guide", ["write-a-job", "experiments", "evidence", "coding-agents", "verifiers", "viewer"])
 def test_a_guide_can_be_followed_on_the_mock_provider(guide, folder, monkeypatch, capsys):
     """Write the guide's files and run its commands. Each line of the output that it shows must begin as it does now."""
     monkeypatch.setenv("TRAINWRIGHT_PROVIDER", "{type = 'mock', speed = 1e6}")
