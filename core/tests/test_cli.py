@@ -1,5 +1,7 @@
 """The command line: what commands print, their exit codes, and what they leave on disk."""
 
+import asyncio
+import contextlib
 import json
 import re
 import shlex
@@ -12,12 +14,13 @@ import pytest
 from hypothesis import strategies
 from rich.cells import cell_len
 
+import paid_agent
 import trainwright as tw
 from lab import wait_until
 from trainwright import testing
 from trainwright.cli.reports import episode_report
 from trainwright.cli.terminal import printable
-from trainwright.commands import format_table
+from trainwright.commands import format_table, format_usd
 from trainwright.sandbox import launch
 
 EPISODE_FIELDS = "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path"
@@ -276,3 +279,21 @@ def test_a_table_keeps_every_cell_whole_and_on_its_own_line(cells):
     assert len({cell_len(line) for line in lines}) == 1
     for cell, line in zip(cells, lines, strict=True):
         assert line.split() == [*printable(cell).split(), "|"]
+
+
+def test_a_paid_agents_real_dollars_are_shown_apart_from_its_simulated_jobs(lab):
+    lab.allow(max_jobs=2)
+    episode = asyncio.run(paid_agent.play("provider={type='mock', speed=100000}"))
+    real_usd = len(paid_agent.TURNS) * paid_agent.USD_A_TURN
+    summary = lab.json("show", episode.id)
+    assert summary["simulated_usd"] == pytest.approx(summary["cost_usd"] - real_usd) and summary["simulated_usd"] > 0
+    assert f"{format_usd(real_usd)}, and $" in lab.cli("show", episode.id)[1]
+
+
+def test_status_says_how_to_resume_a_run_that_has_stopped(lab):
+    settings = ("--provider", "simulator", "--set", "outer.type=repeater")
+    run = lab.json("train", *settings, "--steps", 1)
+    assert "--resume" not in lab.cli("status")[1]
+    with contextlib.closing(tw.Home(lab.home)) as home:
+        home.database.rows("DELETE FROM steps")
+    assert f"trainwright train --resume {run['id']}" in lab.cli("status")[1]

@@ -30,10 +30,18 @@ def episode_report(episode: Episode) -> str:
             *_score_rows(episode),
             *_reward_rows(episode),
             ("agent tokens", _agent_tokens(episode)),
-            ("cost", format_usd(episode.cost_usd)),
+            ("cost", _cost(episode)),
             ("folder", episode.path),
         ]
     )
+
+
+def _cost(episode: Episode) -> str:
+    """Return the cost. If only a part of it is simulated, the real dollars are stated apart."""
+    real_usd = (episode.cost_usd or 0) - episode.simulated_usd
+    if episode.simulated_usd and real_usd > 1e-9:
+        return f"{format_usd(real_usd)}, and {format_usd(episode.simulated_usd)} simulated"
+    return format_usd(episode.cost_usd)
 
 
 def experiment_rows(episode: Mapping[str, Any]) -> list[tuple[str, object]]:

@@ -108,6 +108,8 @@ def _run_rows(snapshot: _Snapshot) -> list[Row]:
         return []
     position = f"{run['id']}, step {run['steps']} of {run['total_steps']}"
     rows: list[Row] = [("run", with_mark(position, "simulated", run["simulated"]))]
+    if run["state"] == "stopped":
+        rows.append(("stopped", f"to resume it, run: trainwright train --resume {run['id']}"))
     rewards = [step["mean_reward"] for step in steps if step["mean_reward"] is not None]
     if not rewards:
         return rows
@@ -160,6 +162,8 @@ def _spending_rows(snapshot: _Snapshot, *, simulated: bool) -> list[Row]:
         states = _format_counts(Counter(pod["state"] for pod in pods))
         hourly_cost = format_usd(sum(pod["usd_per_hour"] for pod in pods))
         rows.append((with_mark("pods", "simulated", simulated), f"{states}; {hourly_cost} an hour"))
+        if not all(pod["has_worker"] for pod in pods):
+            rows.append(("", "no process is attending to them; to end them, run: trainwright pods down"))
     costs = [row for row in snapshot.costs if row["simulated"] == simulated]
     if costs or not simulated:
         spent = format_usd(sum(row["usd"] for row in costs))

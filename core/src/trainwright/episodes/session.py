@@ -301,5 +301,8 @@ class EpisodeSession:
     def update(self, **fields: Any) -> None:
         """Change fields of the record and save it. A client may set `turns`, `stop_reason` and the token counts."""
         home = self._services.home
-        self.record = self.record.model_copy(update={**fields, "cost_usd": home.ledger.episode_usd(self.record.id)})
+        costs = {"cost_usd": home.ledger.episode_usd(self.record.id)}
+        if self.record.simulated:
+            costs["simulated_usd"] = home.ledger.episode_simulated_usd(self.record.id)
+        self.record = self.record.model_copy(update=fields | costs)
         home.episodes.save(self.record)

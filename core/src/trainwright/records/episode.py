@@ -23,7 +23,7 @@ Status = Literal["completed", "job_failed", "invalid", "no_submission", "infra_f
 _SUMMARY_ATTRIBUTES = (
     "id status reward terms attempts pre post best_pre uplift uplift_ci cost_usd cached simulated path "
     "error stop_reason seed split run step train_seconds input_tokens output_tokens hardware_mismatch "
-    "chosen compute_tokens weights hidden_items_exposed"
+    "simulated_usd chosen compute_tokens weights hidden_items_exposed"
 )
 
 
@@ -131,6 +131,8 @@ class Episode(Stored):
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = 0.0
+    simulated_usd: float = Field(default=0.0, exclude_if=lambda usd: not usd)
+    """The part of `cost_usd` that is simulated. A real agent's turns cost real dollars even if its jobs do not."""
     reward_settings: RewardSettings = RewardSettings()
     terms: dict[str, float] | None = None
     reward: float | None = None

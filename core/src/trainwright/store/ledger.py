@@ -130,6 +130,11 @@ class Ledger:
         usd: float | None = self._db.value(sql, episode)
         return usd
 
+    def episode_simulated_usd(self, episode: str) -> float:
+        """Return the simulated part of an episode's cost."""
+        usd: float = self._db.value("SELECT TOTAL(usd) FROM ledger WHERE episode = ? AND simulated", episode)
+        return usd
+
     def episode_kinds(self, episode: str | None) -> dict[str, float]:
         """Return an episode's known costs, by kind of entry."""
         rows = self._db.rows("SELECT kind, TOTAL(usd) FROM ledger WHERE episode = ? GROUP BY kind", episode)

@@ -4,7 +4,6 @@ import contextlib
 from typing import Any
 
 import click
-import filelock
 
 from trainwright import Archive, Engine, TrainwrightError
 from trainwright.commands import CommandContext, format_number, format_table, format_usd, shared_options
@@ -54,11 +53,8 @@ async def _review(engine: Engine, run: dict[str, Any], keep: int | None) -> dict
     folder = engine.home.runs.folder / run["id"]
     storage = RunStorage(engine.home, run["id"], folder, config)
     with contextlib.ExitStack() as stack:
-        try:
-            if keep is not None:  # A run that is being trained holds this lock, and samples from older checkpoints.
-                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        except filelock.Timeout:
-            raise TrainwrightError(f"{run['id']} is being trained: stop it before you delete checkpoints") from None
+        if keep is not None:  # A run that is being trained holds this lock, and samples from older checkpoints.
+            stack.enter_context(engine.home.runs.lock(run["id"]))
         stored = await storage.list()
         storage.book(stored)
         unwanted = () if keep is None else storage.all_but_latest(stored, keep)
