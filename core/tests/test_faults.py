@@ -124,11 +124,11 @@ async def test_a_pause_does_not_use_up_the_agents_time(lab):
 async def test_validation_blames_the_code_only_for_a_kill_that_recurs(lab, monkeypatch, kills, problems):
     ask, killed = Sandbox.ask, []
 
-    def ask_after_a_kill(sandbox, operation, **arguments):
+    def ask_after_a_kill(sandbox, operation, *seconds, **arguments):
         if operation == "make_task" and len(killed) < kills:
             killed.append(sandbox)
             os.kill(sandbox._process.pid, signal.SIGKILL)
-        return ask(sandbox, operation, **arguments)
+        return ask(sandbox, operation, *seconds, **arguments)
 
     async with lab.engine() as engine:
         task = engine.task()

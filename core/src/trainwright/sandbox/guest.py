@@ -67,7 +67,7 @@ def main() -> None:
         run_coroutine = sandbox_event_loop().run_until_complete
     host.send({"value": {"layers": confine(**setup), "open": still_accessible(canary)}})
 
-    # With this stand-in, the same `from trainwright import run_isolated` works in a family and in its jobs.
+    # With this stand-in for the package, a family and its jobs get `run_isolated` in the same way.
     sys.modules["trainwright"] = types.ModuleType("trainwright")
     vars(sys.modules["trainwright"]).update(run_isolated=host.run_isolated)
     module = AgentModule(run_coroutine)
