@@ -75,7 +75,13 @@ class Services:
         plugin, config = selected_plugin("provider", self.settings, self.registry)
         provider = self.workers_provider or create_provider(plugin, config, self.home, self.registry)
         return JobClient(
-            *(self.home, self.registry, provider, trainer, evaluator, self._eval_seed, self.unsafe_no_sandbox),
+            self.home,
+            self.registry,
+            provider,
+            trainer,
+            evaluator,
+            self._eval_seed,
+            self.unsafe_no_sandbox,
             embeds_worker=self.workers_provider is None,
         )
 

@@ -29,7 +29,7 @@ class Guest:
     """The source of a module that translates an environment.py of another form.
 
     Its `adapt(module)` returns an object with the names of the plain-Python form, and with `start_rollout(item)`, whose
-    result the tools and the rubric are given in place of the item.
+    result the tools and the rubric are given in place of the item. Its items need no answer.
     """
     scoring_seconds: float | None = None
     """How long the rubric may take on one rollout, if that differs from the limit on other calls."""
@@ -59,7 +59,6 @@ class PythonEnvironment(Environment):
     def __init__(self, sandbox: Sandbox, guest: Guest | None = None) -> None:
         self._guest = guest or Guest()
         self._sandbox = sandbox
-        self._needs_answers = not self._guest.adapter  # Other forms have no way to give a right answer.
         sandbox.on_request = self._run_isolated
         self._rollout_numbers = itertools.count()
         self.sandbox_layers = sandbox.layers
@@ -128,7 +127,7 @@ class PythonEnvironment(Environment):
             fault = f"{function} must {verb} a dict, not {type(item).__name__}"
         elif not isinstance(item.get("prompt"), str) or not item["prompt"].strip():
             fault = 'a task needs a "prompt" that is a non-empty string'
-        elif "answer" not in item and not self.has_solve and self._needs_answers:
+        elif "answer" not in item and not self.has_solve and not self._guest.adapter:
             fault = 'a task needs an "answer", unless solve(task) is defined'
         elif not self.has_solve and not isinstance(item.get("answer", ""), str | int | float):
             fault = 'a task\'s "answer" must be a string or a number, unless solve(task) is defined'

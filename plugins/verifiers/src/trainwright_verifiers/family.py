@@ -17,7 +17,6 @@ from trainwright import (
     Solution,
     Table,
     Task,
-    digest,
     four_levels,
     wait_for,
 )
@@ -25,7 +24,7 @@ from trainwright_verifiers.config import TasksetOptions, TasksetTool
 from trainwright_verifiers.environment_type import VerifiersEnvironment
 from trainwright_verifiers.inspection import ENVIRONMENT_FILE, inspect_taskset, train_file, with_answer
 from trainwright_verifiers.scoring import SandboxedTaskset, sandboxed_taskset
-from trainwright_verifiers.splits import content_of, divide, read_taskset
+from trainwright_verifiers.splits import content_of, divide, hash_of_splits, read_taskset
 
 _DEFAULT_EVAL_ITEMS = 128
 _ROUNDING = 1e-9
@@ -64,7 +63,7 @@ class VerifiersFamily(Family):
         location = _locate(written["options"]["taskset"], folder)
         options = TasksetOptions(**written["options"] | {"taskset": location, "found": None})
         taskset = read_taskset(options)
-        splits = divide(taskset.items)
+        splits = divide(taskset)
         most_items = len(splits["hidden"])
         if written.get("eval_items", 0) > most_items:
             raise ConfigError(f"eval_items: this taskset allows at most {most_items}: lower it, or add tasks")
@@ -133,10 +132,10 @@ class VerifiersFamily(Family):
 
     @functools.cached_property
     def _splits(self) -> dict[str, list[Item]]:
-        splits = divide(read_taskset(self.config).items)
-        if digest(splits) != self._info.tasks_hash:
+        taskset = read_taskset(self.config)
+        if hash_of_splits(taskset) != self._info.tasks_hash:
             raise ConfigError(f"the tasks of {self.config.taskset} have changed since this task was loaded")
-        return splits
+        return divide(taskset)
 
     @functools.cached_property
     def _sandbox(self) -> SandboxedTaskset:

@@ -5,11 +5,11 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from trainwright import ConfigError, Guest, InfrastructureFault, Item, Rollout, digest, installed_libraries, wait_for
+from trainwright import ConfigError, Guest, InfrastructureFault, Item, Rollout, installed_libraries, wait_for
 from trainwright_verifiers.config import TasksetInfo, TasksetOptions
 from trainwright_verifiers.pruning import imported_packages, without_tasks
 from trainwright_verifiers.scoring import SandboxedTaskset
-from trainwright_verifiers.splits import HELD_OUT_SPLITS
+from trainwright_verifiers.splits import HELD_OUT_SPLITS, hash_of_splits
 from trainwright_verifiers.templates import render
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def inspect_taskset(
     return TasksetInfo(
         files=files,
         libraries=guest.libraries[1:],
-        tasks_hash=digest(dict(splits)),
+        tasks_hash=hash_of_splits(taskset),
         example=with_answer(train[0], answer_field),
         tools=taskset.tools,
         rewards=tuple(taskset.weights),

@@ -25,8 +25,10 @@ from trainwright_verifiers import adapter
 from trainwright_verifiers.config import TasksetTool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LoadedTaskset:
+    """What was read from a taskset. It is compared by identity, so that it can key a cache."""
+
     module: str
     classes: tuple[str, ...]
     """The names of the taskset's class and of its base classes."""

@@ -1,7 +1,7 @@
 """Divides a taskset's tasks into the train split and the three held-out splits."""
 
+import functools
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,9 +33,16 @@ def content_of(item: Item) -> object:
     return {key: value for key, value in item["data"].items() if key not in ("idx", "id", "name")}
 
 
-def divide(items: Sequence[Item]) -> dict[str, list[Item]]:
+@functools.lru_cache(maxsize=8)
+def hash_of_splits(taskset: "LoadedTaskset") -> str:
+    """Return a hash that changes whenever any split does."""
+    return digest(divide(taskset))
+
+
+@functools.lru_cache(maxsize=8)  # A family is created anew for each validation and each request.
+def divide(taskset: "LoadedTaskset") -> dict[str, list[Item]]:
     """Return the items of each split, without repeats. A task's split depends only on the set of tasks."""
-    by_content = {digest(content_of(item)): item for item in items}
+    by_content = {digest(content_of(item)): item for item in taskset.items}
     shuffled = [by_content[content] for content in sorted(by_content)]
     size = min(len(shuffled) // _PARTS, _LARGEST_SPLIT)
     if len(shuffled) < _PARTS:
