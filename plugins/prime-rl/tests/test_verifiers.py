@@ -217,7 +217,7 @@ def test_training_sees_the_evaluators_prompts_and_gives_the_same_rewards(release
 def test_a_native_verifiers_environment_runs_in_the_sandbox_with_prime_rls_own_release(release, job):
     compile_job(job.training, job.weights, 10_000)
     scratch = job.training.scratch
-    traces = play_with_verifiers(release, job, scratch / "rl.toml", "tokens", PYTHONPATH=str(scratch))
+    traces = play_with_verifiers(release, job, scratch / "rl.toml", "served", PYTHONPATH=str(scratch))
     assert_the_same_rewards(traces, job)
     assert job.model.prompts == job.prompts
 
