@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 try:
-    from renderers.base import RENDERER_REGISTRY, RenderedTokens  # type: ignore[import-not-found]
+    from renderers.base import RENDERER_REGISTRY, RenderedTokens
 except ImportError as error:
     # Python would ignore an ordinary exception in `sitecustomize`, and prime-rl would use its own renderer.
     raise SystemExit(f"ImportError: {error}") from error
