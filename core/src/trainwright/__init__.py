@@ -11,6 +11,7 @@ from trainwright.config.schema import (
     EpisodeSettings,
     EvalSettings,
     EvaluatorSelection,
+    GridSettings,
     InnerSelection,
     OuterSelection,
     ProviderSelection,
@@ -20,6 +21,7 @@ from trainwright.config.schema import (
 from trainwright.disk import new_folder, write_atomically
 from trainwright.engine import Engine
 from trainwright.episodes.agent import Agent, profile_of
+from trainwright.episodes.hyperparameter_policy import HyperparameterPolicy
 from trainwright.episodes.reward import Reward, RewardTerm
 from trainwright.episodes.scoring import Evaluation, GradedAnswer, read_answers
 from trainwright.episodes.session import EpisodeSession
@@ -33,6 +35,7 @@ from trainwright.jobs.checkpoints import JobCheckpoints, TrainingHistory
 from trainwright.jobs.environments import EnvironmentType
 from trainwright.jobs.evaluation import Attempt, Evaluator, Serving, attempt_items
 from trainwright.jobs.folder import JobFolder
+from trainwright.jobs.hyperparameters import Hyperparameters, grid_points
 from trainwright.jobs.job import Job
 from trainwright.jobs.options import Option
 from trainwright.jobs.problem import Problem, Verdict
@@ -124,11 +127,14 @@ __all__ = [
     "Fault",
     "FunctionCall",
     "GradedAnswer",
+    "GridSettings",
     "Group",
     "GrpoStage",
     "Guest",
     "Handle",
     "Home",
+    "HyperparameterPolicy",
+    "Hyperparameters",
     "InfrastructureFault",
     "InnerSelection",
     "InnerTrainer",
@@ -213,6 +219,7 @@ __all__ = [
     "four_levels",
     "get_logger",
     "gpu_is_large_enough",
+    "grid_points",
     "hookimpl",
     "installed_call_formats",
     "installed_libraries",

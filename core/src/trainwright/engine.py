@@ -184,12 +184,16 @@ class Engine:
         return await clients.retry(self._services, self.episode(id))
 
     async def rehearse(self, task: Task, policy: Policy) -> bool:
-        """Play only the agent's part, with no baselines, training or record. Returns whether its job was valid."""
+        """Play only the agent's part, with no training and no record. Returns whether its job was valid."""
         return await clients.rehearse(self._services, task, policy)
 
     async def baselines(self, task: Task) -> tuple[Baseline, ...]:
         """Return the baseline of each of a task's models, and first score those that this home does not have."""
         return await self._services.baselines.get(task, functools.partial(self.on_progress, ""))
+
+    async def facts(self, task: Task) -> str:
+        """Return what an agent that chooses hyperparameters is told about a task, which includes its baseline."""
+        return await self._services.facts(task, functools.partial(self.on_progress, ""))
 
     async def score_base_model(
         self, task: Task, model: Model, split: Split, *, max_items: int | None = None

@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import glob
 import io
 import os
 import tomllib
@@ -109,9 +110,20 @@ def _drop_config_of_replaced_plugin(table: dict[str, Any], sources: dict[Key, st
 
 def _from_file(path: Path) -> Iterator[Assignment]:
     for key, value in flatten(read_table(path)):
+        if key in _KEYS_WITH_PATHS and isinstance(value, list):
+            value = [match for entry in value for match in _expand_pattern(entry, key, path)]
         if key in _KEYS_WITH_PATHS:
             value = _resolve_paths(value, key, path.parent)
         yield key, value, str(path)
+
+
+def _expand_pattern(entry: Any, key: Key, config: Path) -> list[Any]:
+    """Return the files that an entry with `*` matches, relative to the config file. Any other entry stays as it is."""
+    if not isinstance(entry, str) or "*" not in entry:
+        return [entry]
+    if matches := sorted(glob.glob(os.path.expanduser(entry), root_dir=config.parent)):
+        return matches
+    raise ConfigError(f"{config}: {'.'.join(key)}: no file matches {entry}")
 
 
 def _resolve_paths(value: Any, key: Key, folder: Path) -> Any:

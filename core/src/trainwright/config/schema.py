@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
@@ -12,6 +12,7 @@ from trainwright.plugin import Plugin
 
 TASK_FILE_SUFFIXES = (".toml", ".json")
 DATA_FILE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".pq")
+STAGES_PATTERN = r"^\w+(\+\w+)*$"
 PLUGIN_TABLES = {
     "agent": "agent",
     "provider": "provider",
@@ -70,7 +71,10 @@ class OuterSelection(Selection):
     type: str = defaults.OUTER_TRAINER
     """The trainer of the agent."""
     tasks: tuple[str, ...] = ()
-    """The tasks to train on, which are taken in turn, one for each group. The default is the top-level `task`."""
+    """The tasks to train on, which are taken in turn, one for each group. The default is the top-level `task`.
+
+    In a config file, an entry here or in `held_out` may be a pattern such as `tasks/*.toml`.
+    """
     held_out: tuple[str, ...] = ()
     """The tasks that the agent is scored on but never trained on."""
     steps: int = Field(default=10, ge=1)
@@ -162,6 +166,26 @@ class BudgetSettings(Table):
     """What happens under `run_usd` or `total_usd` if an agent's cost can be neither known nor estimated."""
 
 
+class GridSettings(Table):
+    """The `[grid]` table: the hyperparameters that `headroom` and the baselines of `compare` try in all combinations.
+
+    A new agent with `outer.interface = "hyperparameters"` starts by imitating random draws from them.
+    """
+
+    stages: tuple[Annotated[str, Field(pattern=STAGES_PATTERN)], ...] = Field(
+        default=("sft", "grpo", "sft+grpo"), min_length=1
+    )
+    """The methods of a job in order, joined by a plus sign. A task skips those that it does not allow."""
+    steps_percents: tuple[Annotated[int, Field(ge=1, le=100)], ...] = Field(default=(25, 100), min_length=1)
+    """The job's steps, as percentages of the most that the task allows."""
+    learning_rates: tuple[Annotated[float, Field(gt=0)], ...] = Field(default=(0.0003, 0.001, 0.003), min_length=1)
+    """The learning rates of the first stage. Later stages use a tenth."""
+    ranks: tuple[Annotated[int, Field(ge=1)], ...] = Field(default=(4, 32), min_length=1)
+    """The ranks of the LoRA adapter."""
+    rubric_weights: tuple[Annotated[float, Field(ge=0)], ...] = Field(default=(0.0, 0.5), min_length=1)
+    """The weights of partial credit in a `grpo` stage."""
+
+
 class Settings(Table):
     """All settings. `load_settings` reads them from files and the environment."""
 
@@ -182,6 +206,7 @@ class Settings(Table):
     eval: EvalSettings = EvalSettings()
     outer: OuterSelection = OuterSelection()
     budget: BudgetSettings = BudgetSettings()
+    grid: GridSettings = GridSettings()
 
     _sources: dict[Key, str] = PrivateAttr(default_factory=dict)
 

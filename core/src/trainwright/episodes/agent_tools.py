@@ -11,12 +11,16 @@ from typing import Any, ClassVar
 
 from trainwright.episodes.experiments import Experiments, RunExperiment
 from trainwright.episodes.workspace import INSTRUCTIONS, Workspace
-from trainwright.jobs.job import Job
+from trainwright.errors import ConfigError
+from trainwright.inputs.tables import validate as validate_table
+from trainwright.jobs.hyperparameters import Hyperparameters
+from trainwright.jobs.job import JOB_FILE, Job
 from trainwright.jobs.problem import Problem, Verdict
 from trainwright.records.episode import Baseline, Profile
 from trainwright.rollout.loop import ToolError, perform_call
 from trainwright.rollout.messages import ToolCall
 from trainwright.rollout.tools import Tool
+from trainwright.tasks.family import Family
 from trainwright.tasks.task import Task
 
 Validate = Callable[[Mapping[str, str]], Awaitable[Verdict]]
@@ -44,6 +48,8 @@ class AgentTools:
         """The job that was accepted."""
         self.chosen: int | None = None
         """The number of the experiment whose job that is."""
+        self.hyperparameters: Hyperparameters | None = None
+        """The values from which that job was made, if the agent did not edit files."""
 
     @classmethod
     def describe(cls) -> tuple[Tool, ...]:
@@ -166,10 +172,47 @@ class ExperimentTools(AgentTools):
         return reply
 
 
+class HyperparameterTools(AgentTools):
+    """The single tool of an agent that is too small to edit files. It trains one job, whatever `max_jobs` is."""
+
+    names = ("submit_job",)
+
+    def __init__(self, workspace: Workspace, validate: Validate, max_attempts: int, family: Family, task: Task) -> None:
+        super().__init__(workspace, validate, max_attempts)
+        self._family = family
+        self._task = task
+
+    async def submit_job(  # type: ignore[override]
+        self, stages: str, steps_percent: int, learning_rate: float, rank: int, rubric_weight: float
+    ) -> str:
+        """Train."""
+        values = dict(
+            zip(Hyperparameters.model_fields, (stages, steps_percent, learning_rate, rank, rubric_weight), strict=True)
+        )
+        try:
+            hyperparameters = validate_table(Hyperparameters, values, lambda _: "submit_job")
+        except ConfigError as error:
+            raise ToolError(str(error)) from None
+        job_file = hyperparameters.job_files(self._family, self._task)[JOB_FILE]
+        await asyncio.to_thread(self._workspace.write, JOB_FILE, job_file)
+        reply = self._record_submission(await self._validate_workspace())
+        if self.job:
+            self.hyperparameters = hyperparameters
+        return reply
+
+
 def tools_for(
-    task: Task, agent: Profile, workspace: Workspace, validate: Validate, max_attempts: int, run: RunExperiment
+    family: Family,
+    task: Task,
+    agent: Profile,
+    workspace: Workspace,
+    validate: Validate,
+    max_attempts: int,
+    run: RunExperiment,
 ) -> AgentTools:
-    """Return the tools that a task offers. `run` is used only if the task allows experiments."""
+    """Return the tools that a task offers an agent. `run` is used only if the task allows experiments."""
+    if agent.interface == "hyperparameters":
+        return HyperparameterTools(workspace, validate, max_attempts, family, task)
     if task.max_jobs == 1:
         return AgentTools(workspace, validate, max_attempts)
     return ExperimentTools(workspace, validate, max_attempts, Experiments(task, run, brief=agent.brief))

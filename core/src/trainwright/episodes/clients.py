@@ -11,10 +11,9 @@ from trainwright.episodes.agent_tools import tools_for
 from trainwright.episodes.chat import chat, play_session
 from trainwright.episodes.experiments import pretend_experiment
 from trainwright.episodes.external import play_external
-from trainwright.episodes.instructions import brief_instructions
 from trainwright.episodes.services import Services
 from trainwright.episodes.session import EpisodeSession
-from trainwright.episodes.workspace import INSTRUCTIONS, Workspace
+from trainwright.episodes.workspace import Workspace
 from trainwright.errors import InfrastructureFault, OverBudget, TrainwrightError
 from trainwright.jobs.job import Job
 from trainwright.jobs.problem import Verdict
@@ -128,10 +127,12 @@ async def retry(services: Services, record: Episode) -> Episode:
 async def rehearse(services: Services, task: Task, policy: Policy) -> bool:
     agent, limits = profile_of(policy), services.settings.episode
     files = services.first_files(task, starter=services.starts_from_starter(agent))
-    workspace = Workspace(files, data=family_of(task, services.registry).data())
+    family = family_of(task, services.registry)
+    workspace = Workspace(files, data=family.data())
     validate = functools.partial(services.validator.validate, task)
-    tools = tools_for(task, agent, workspace, validate, limits.max_attempts, pretend_experiment)
-    await chat(policy, tools, brief_instructions(task) if agent.brief else files[INSTRUCTIONS], task, services)
+    tools = tools_for(family, task, agent, workspace, validate, limits.max_attempts, pretend_experiment)
+    prompt = await services.first_prompt(task, agent, files, functools.partial(services.on_progress, ""))
+    await chat(policy, tools, prompt, task, services)
     await tools.finish()
     return tools.job is not None
 

@@ -1,12 +1,13 @@
 """The objects that all episodes of one engine share. Each is created when it is first needed."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from trainwright.config.schema import Settings
 from trainwright.config.selection import build_selected, is_missing_default, selected_plugin
-from trainwright.episodes.instructions import write_instructions
+from trainwright.episodes.facts import describe_facts
+from trainwright.episodes.instructions import brief_instructions, write_instructions
 from trainwright.episodes.reward import Reward, configured_reward
 from trainwright.episodes.workspace import BLANK_JOB_FILE, INSTRUCTIONS
 from trainwright.jobs.environments import environment_type_of
@@ -21,7 +22,7 @@ from trainwright.registry import Registry
 from trainwright.rollout.concurrency import run_blocking
 from trainwright.scheduler.baselines import BaselineClient
 from trainwright.scheduler.budget import AgentCosts
-from trainwright.scheduler.client import JobClient
+from trainwright.scheduler.client import JobClient, OnProgress
 from trainwright.scheduler.provider import Provider, create_provider
 from trainwright.store.home import Home
 from trainwright.tasks.loading import family_of
@@ -40,6 +41,7 @@ class Services:
     workers_provider: Provider | None = None
     """The provider of this process's worker, if these services finish an episode for that worker."""
     _instructions: dict[tuple[str, bool], str] = field(default_factory=dict)
+    _facts: dict[str, str] = field(default_factory=dict)
     _sandbox_works: bool = False
     _agent_costs: dict[str, AgentCosts] = field(default_factory=dict)
 
@@ -101,6 +103,8 @@ class Services:
 
     def starts_from_starter(self, agent: Profile) -> bool:
         """Return whether an agent is given the family's starter job, and not a blank one."""
+        if agent.interface == "hyperparameters":
+            return True
         configured = self.settings.episode.workspace
         return (agent.workspace if configured == "auto" else configured) == "starter"
 
@@ -121,6 +125,20 @@ class Services:
             self._instructions[name] = run_blocking(writing)
         blank = {environment_type.code_file: environment_type.blank, JOB_FILE: BLANK_JOB_FILE}
         return {**(family.starter(task) if starter else blank), INSTRUCTIONS: self._instructions[name]}
+
+    async def first_prompt(self, task: Task, agent: Profile, files: Mapping[str, str], on_progress: OnProgress) -> str:
+        """Return what an agent is told about its task. `files` are its first files."""
+        if agent.interface == "hyperparameters":
+            return await self.facts(task, on_progress)
+        return brief_instructions(task) if agent.brief else files[INSTRUCTIONS]
+
+    async def facts(self, task: Task, on_progress: OnProgress) -> str:
+        """Return a task's facts. They include its baseline, which is scored first if this home does not have it."""
+        name = task.model_dump_json()
+        if name not in self._facts:
+            baselines = await self.baselines.get(task, on_progress)
+            self._facts[name] = await describe_facts(family_of(task, self.registry), task, baselines)
+        return self._facts[name]
 
     async def close(self) -> None:
         """Stop the jobs that nobody waits for, and close the home. Both are created again if they are used again."""

@@ -24,7 +24,6 @@ from trainwright.config.schema import Settings
 from trainwright.disk import link_tree, write_atomically
 from trainwright.episodes.agent_tools import FILE_TOOLS, AgentTools, tools_for
 from trainwright.episodes.experiments import ExperimentResult
-from trainwright.episodes.instructions import brief_instructions
 from trainwright.episodes.services import Services
 from trainwright.episodes.workspace import INSTRUCTIONS, Workspace
 from trainwright.errors import InfrastructureFault, OverBudget, TrainwrightError
@@ -94,16 +93,18 @@ class EpisodeSession:
         workspace = Workspace(files, self._folder / "workspace", self._family.data())
         job_files = {name: text for name, text in files.items() if name != INSTRUCTIONS}
         write_atomically(self._folder / "first_files.json", json.dumps(job_files))  # The viewer shows the changes.
-        self.instructions = brief_instructions(task) if agent.brief else files[INSTRUCTIONS]
 
         # The baselines come before the agent, so that a model that cannot be scored is found before money is spent.
         if agent.detached:  # This agent is running already, and its calls may time out.
             self._freezing = asyncio.create_task(self._freeze_baselines())
         else:
             await self._freeze_baselines()
+        self.instructions = await services.first_prompt(task, agent, files, self.report_progress)
         validate = functools.partial(services.validator.validate, task)
         max_attempts = services.settings.episode.max_attempts
-        self._agent_tools = tools_for(task, agent, workspace, validate, max_attempts, self._run_experiment)
+        self._agent_tools = tools_for(
+            self._family, task, agent, workspace, validate, max_attempts, self._run_experiment
+        )
 
     async def start_with_verdict(self, files: Mapping[str, str], verdict: Verdict) -> None:
         """Start an episode without an agent, whose only attempt is these files with this result of validation."""
@@ -206,7 +207,7 @@ class EpisodeSession:
             await self._save_submissions(tools)
 
     async def _save_submissions(self, tools: AgentTools) -> None:
-        self.update(submissions=tuple(tools.submissions), chosen=tools.chosen)
+        self.update(submissions=tuple(tools.submissions), chosen=tools.chosen, hyperparameters=tools.hyperparameters)
         if tools.job and not self.record.passed:
             await self._save_job(tools.job)
 

@@ -10,6 +10,7 @@ from trainwright.config.schema import RewardSettings
 from trainwright.errors import TrainwrightError
 from trainwright.interval import adjusted_wald_interval, paired_interval
 from trainwright.jobs.folder import ADAPTER
+from trainwright.jobs.hyperparameters import Hyperparameters
 from trainwright.jobs.problem import Problem
 from trainwright.jobs.result import Result
 from trainwright.jobs.settings import JobSettings
@@ -39,6 +40,8 @@ class Profile(Stored):
     """Whether to give the agent a prompt of a few lines, because it is too small for the whole instructions."""
     workspace: Literal["blank", "starter"] = "blank"
     """The files that the agent starts with, unless `episode.workspace` says otherwise."""
+    interface: Literal["files", "hyperparameters"] = Field(default="files", exclude_if=lambda name: name == "files")
+    """Whether the agent edits files, or is shown the task's facts and submits `Hyperparameters` in one call."""
     max_turns: int | None = None
     ends_when_cut: bool = False
     """Whether a reply that reaches the token limit ends the agent's work. Otherwise it is asked to continue."""
@@ -120,6 +123,8 @@ class Episode(Stored):
     settings: JobSettings | None = None
     """The settings of the submitted job."""
     job_hash: str | None = None
+    hyperparameters: Hyperparameters | None = Field(default=None, exclude_if=lambda values: values is None)
+    """The values from which the job was made, if the agent submitted hyperparameters and not files."""
     experiments: tuple[Experiment, ...] = ()
     chosen: int | None = None
     """The number of the experiment that the agent submitted, if it submitted one."""

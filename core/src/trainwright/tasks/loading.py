@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from trainwright.sandbox.errors import SandboxUnavailable
 from trainwright.sandbox.libraries import Libraries, find_libraries
 from trainwright.tasks import models
 from trainwright.tasks.family import Family
+from trainwright.tasks.noise import with_wrong_demonstrations
 from trainwright.tasks.task import GRPO, Task
 
 _DATA_SET_PREFIX = "hf:"
@@ -54,6 +55,11 @@ class _TaskFile(Table):
     """The form in which the agent writes its environment. The default is "python"."""
     libraries: tuple[str, ...] | None = None
     """The installed packages that a job's code may import, in addition to the standard library."""
+    demonstration_noise: float | None = None
+    """The share of the demonstrations, in the starter and the reference job, that solve another item.
+
+    The grader stays right, so this imitates a weak teacher. An agent that edits environment.py can undo it.
+    """
 
 
 def load_task(spec: str, registry: Registry, settings: Settings, options: Mapping[str, Any] | None = None) -> Task:
@@ -81,6 +87,8 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
     task = validate(Task, table, lambda _: spec)
     if len({model.name for model in task.models}) < len(task.models):
         raise ConfigError(f"{spec}: models: a model is listed twice")
+    if task.demonstration_noise and family.environment != defaults.ENVIRONMENT:
+        raise ConfigError(f"{spec}: demonstration_noise: the family {task.family} has no plain-Python job to add it to")
     return task
 
 
@@ -104,8 +112,11 @@ def family_of(task: Task, registry: Registry) -> Family:
     """Create the task's family, configured with the task's options."""
     family_class = registry.get("task_family", task.family)
     family: Family = family_class(family_class.Config(**task.options))
+    if task.demonstration_noise:
+        _change_jobs(family, lambda files: with_wrong_demonstrations(files, task.demonstration_noise))
     if task.environment != family.environment:
-        _convert_jobs(family, registry.get("environment", task.environment)())
+        environment_type = registry.get("environment", task.environment)()
+        _change_jobs(family, lambda files: environment_type.from_plain_python(files, family))
     return family
 
 
@@ -122,13 +133,10 @@ def _check_libraries(libraries: Sequence[str], family: type[Family]) -> None:
         raise ConfigError(f"libraries: a job could import {revealed[0]}, which makes this task's hidden items")
 
 
-def _convert_jobs(family: Family, environment_type: Any) -> None:
-    """Make a family give its starter and its reference job in another form, to whichever agent or plugin asks."""
+def _change_jobs(family: Family, change: Callable[[Mapping[str, str]], Mapping[str, str]]) -> None:
+    """Make a family give a changed starter and reference job, to whichever agent or plugin asks."""
     starter, reference = family.starter, family.reference
-    vars(family).update(
-        starter=lambda task: environment_type.from_plain_python(starter(task), family),
-        reference=lambda task: environment_type.from_plain_python(reference(task), family),
-    )
+    vars(family).update(starter=lambda task: change(starter(task)), reference=lambda task: change(reference(task)))
 
 
 def _read_spec(spec: str) -> tuple[_TaskFile, Path]:

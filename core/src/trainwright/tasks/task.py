@@ -96,6 +96,8 @@ class Task(Table):
     """The type of environment that the agent writes."""
     libraries: tuple[str, ...] = Field(default=(), exclude_if=lambda libraries: not libraries)
     """The installed packages that a job's code may import, in addition to the standard library."""
+    demonstration_noise: float = Field(default=0.0, ge=0, le=1, exclude_if=lambda share: not share)
+    """The share of the demonstrations, in the starter and the reference job, that solve another item."""
 
     @property
     def name(self) -> str:

@@ -9,10 +9,11 @@ from trainwright_evidence.commands import COMMANDS
 from trainwright_evidence.comparison import compare
 from trainwright_evidence.control_jobs import controls
 from trainwright_evidence.evaluation import evaluate
+from trainwright_evidence.grid_headroom import headroom
 from trainwright_evidence.rescoring import rescore
 from trainwright_evidence.reward_noise import noise
 
-__all__ = ["compare", "controls", "evaluate", "noise", "rescore"]
+__all__ = ["compare", "controls", "evaluate", "headroom", "noise", "rescore"]
 
 
 @hookimpl

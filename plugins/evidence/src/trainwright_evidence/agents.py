@@ -22,7 +22,7 @@ from trainwright import (
     profile_of,
 )
 
-_MAX_CONCURRENT_EPISODES = 120
+MAX_CONCURRENT_EPISODES = 120
 
 
 class LoadedAgent:
@@ -45,29 +45,34 @@ class LoadedAgent:
         self._identity = name if config is None else [name, dict(config)]
         self._engine = engine
         self._make_policy = make_policy
-        self._slots = asyncio.Semaphore(max_concurrent_episodes or _MAX_CONCURRENT_EPISODES)
+        self._slots = asyncio.Semaphore(max_concurrent_episodes or MAX_CONCURRENT_EPISODES)
 
     async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
         """Run the episode with this index. Its seeds are the same for every agent, so that episodes can be paired."""
-        agent_seed = derive_seed("evaluation", self._engine.settings.seed, task.name, index)
+        agent_seed = episode_seed(self._engine, task, index)
         if training_seed is None:
             training_seed = agent_seed
         async with self._slots:
             policy, key = self._make_policy(task, agent_seed), None
             if not profile_of(policy).scripted:  # A script costs nothing, and its jobs are stored anyway.
-                key = await self._episode_key(task, agent_seed, training_seed)
+                key = await episode_key(self._engine, self._identity, task, agent_seed, training_seed)
                 earlier = self._engine.episode_with_key(key)
                 self.reused += earlier is not None and earlier.reward is not None
             return await self._engine.run_episode(task, policy, training_seed, key=key)
 
-    async def _episode_key(self, task: Task, agent_seed: int, training_seed: int) -> str:
-        """Return the key under which the home stores an episode. Existing homes depend on these exact inputs."""
-        settings = self._engine.settings
-        baseline_keys = [baseline.key for baseline in await self._engine.baselines(task)]
-        episode_settings = settings.model_dump(mode="json", include={"episode", "reward", "inner"})
-        caps = settings.budget.model_dump(include={"episode_usd", "episode_tokens"})
-        seeds = (agent_seed, training_seed)
-        return digest(self._identity, task.model_dump(), *seeds, baseline_keys, episode_settings, caps)
+
+async def episode_key(engine: Engine, identity: object, task: Task, agent_seed: int, training_seed: int) -> str:
+    """Return the key under which the home stores an episode. Existing homes depend on these exact inputs."""
+    settings = engine.settings
+    baseline_keys = [baseline.key for baseline in await engine.baselines(task)]
+    episode_settings = settings.model_dump(mode="json", include={"episode", "reward", "inner"})
+    caps = settings.budget.model_dump(include={"episode_usd", "episode_tokens"})
+    return digest(identity, task.model_dump(), agent_seed, training_seed, baseline_keys, episode_settings, caps)
+
+
+def episode_seed(engine: Engine, task: Task, index: int) -> int:
+    """Return the seed of a task's episode. It is the same for every agent, so that episodes can be paired."""
+    return derive_seed("evaluation", engine.settings.seed, task.name, index)
 
 
 @contextlib.asynccontextmanager

@@ -7,9 +7,10 @@ import click
 
 from trainwright.commands import CommandContext, format_table
 from trainwright_evidence.commands.formatting import format_estimate, format_evaluation
-from trainwright_evidence.commands.options import evaluation_options, load_tasks, settings_for
+from trainwright_evidence.commands.options import evaluation_options, settings_for
 from trainwright_evidence.comparison import Comparison, compare_agents
 from trainwright_evidence.estimates import METRICS, Means
+from trainwright_evidence.tasks import load_tasks
 
 
 @click.command("compare")

@@ -7,8 +7,9 @@ import click
 
 from trainwright.commands import CommandContext
 from trainwright_evidence.commands.formatting import format_evaluation
-from trainwright_evidence.commands.options import evaluation_options, load_tasks, settings_for
+from trainwright_evidence.commands.options import evaluation_options, settings_for
 from trainwright_evidence.evaluation import evaluate_agent
+from trainwright_evidence.tasks import load_tasks
 
 
 @click.command("evaluate")

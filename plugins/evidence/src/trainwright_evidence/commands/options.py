@@ -1,6 +1,6 @@
 """The options, settings and tasks that several of the commands share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
@@ -8,6 +8,7 @@ import click
 from trainwright import Engine, Settings, Task
 from trainwright.commands import CommandContext, provider_option, seed_option, setting_option, shared_options
 from trainwright_evidence.agents import is_registered_agent
+from trainwright_evidence.tasks import load_tasks
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -53,18 +54,6 @@ def settings_for(context: CommandContext, *agents: str) -> Settings:
     checkpoint_names = [agent for agent in agents if not is_registered_agent(agent, context.registry)]
     checkpoint = context.find_checkpoint(checkpoint_names[0]) if checkpoint_names else None
     return context.settings(run=checkpoint.run if checkpoint else None, defaults={"eval.split": "test"})
-
-
-def load_tasks(engine: Engine, specs: Sequence[str]) -> list[Task]:
-    """Load the named tasks, or by default the outer loop's training tasks and held-out tasks."""
-    settings = engine.settings
-    if not specs:
-        training_tasks = settings.outer.tasks or (settings.task,)
-        specs = (*training_tasks, *settings.outer.held_out)
-    # The local outer trainer has its own default limit, which must not apply to an agent that it never trained.
-    limit_was_given = settings.source(("outer", "max_job_steps")) != "default"
-    max_job_steps = settings.outer.max_job_steps if limit_was_given else 0
-    return [engine.task(spec).shortened(max_job_steps) for spec in specs]
 
 
 def load_task(engine: Engine) -> Task:

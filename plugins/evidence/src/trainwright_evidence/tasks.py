@@ -1,0 +1,20 @@
+"""Loads the tasks that agents are scored on."""
+
+from collections.abc import Sequence
+
+from trainwright import Engine, Settings, Task
+
+
+def training_specs(settings: Settings) -> Sequence[str]:
+    """Return the names or files of the outer loop's training tasks."""
+    return settings.outer.tasks or (settings.task,)
+
+
+def load_tasks(engine: Engine, specs: Sequence[str]) -> list[Task]:
+    """Load the named tasks, or by default the outer loop's training tasks and held-out tasks."""
+    settings = engine.settings
+    # The local outer trainer has its own default limit, which must not apply to an agent that it never trained.
+    limit_was_given = settings.source(("outer", "max_job_steps")) != "default"
+    max_job_steps = settings.outer.max_job_steps if limit_was_given else 0
+    specs = specs or (*training_specs(settings), *settings.outer.held_out)
+    return [engine.task(spec).shortened(max_job_steps) for spec in specs]
