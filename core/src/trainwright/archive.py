@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from trainwright.errors import ConfigError, TrainwrightError
+from trainwright.records.choices import summarise_choices
 from trainwright.records.episode import Episode
 from trainwright.store.episodes import INDEXED
 from trainwright.store.home import Home
@@ -87,6 +88,17 @@ class Archive:
         """Return the `id`, `reward`, `post`, `uplift` and `terms` of each scored episode, faster than `episodes`."""
         sql = "SELECT id, reward, post, uplift, terms FROM episode_rows WHERE run = ? AND reward IS NOT NULL"
         return [{**row, "terms": json.loads(row["terms"])} for row in self._query(sql, self._home.runs.find(run))]
+
+    def choices(self, run: str) -> list[dict[str, Any]]:
+        """Return what a run's agent chose most often, for each kind of task in each quarter of the finished steps.
+
+        Tasks are of one kind if they have the same methods and model, and about as many wrong demonstrations. Each of
+        `stages`, `steps_percent`, `learning_rate`, `rank` and `rubric` has a column such as `rank_share` beside it,
+        which is that value's share of the jobs that set one. Held-out episodes are left out.
+        """
+        steps = self._home.runs.steps(self._home.runs.find(run))
+        trained_on = {id for step in steps for id in step.episode_ids}
+        return summarise_choices((row for row in self.episodes(run=run) if row["id"] in trained_on), len(steps))
 
     def episode(self, id: str) -> Episode:
         """Return the whole record of the episode whose id contains `id`, or of the newest for "latest"."""

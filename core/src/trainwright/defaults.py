@@ -28,7 +28,7 @@ COMMANDS_BY_PURPOSE = {
     "Get a model from your own data": ["improve", "predict", "check-model"],
     "Write a job yourself, or with a coding agent": ["init", "validate", "experiment", "submit", "retry", "mcp"],
     "Look at the results": ["view", "runs", "show", "status", "costs", "report", "export"],
-    "Check whether a result is real": ["evaluate", "compare", "headroom", "controls", "noise", "rescore"],
+    "Check whether a result is real": ["evaluate", "compare", "headroom", "controls", "noise", "rescore", "choices"],
     "Manage machines and storage": ["setup", "worker", "pods", "benchmark", "prune", "tinker-checkpoints"],
     "Inspect or extend the installation": ["doctor", "config", "tasks", "plugins", "new"],
 }
@@ -46,7 +46,7 @@ INSTALL_HINTS: dict[str, dict[str, list[str]]] = {
     "plugins/call-formats": {"call_format": ["qwen_xml", "llama_json", "gemma4", "function_gemma", "olmo", "lfm2"]},
     "plugins/mcp": {"agent": ["command"], "command": ["mcp"]},
     "plugins/models": {"command": ["check-model"]},
-    "plugins/evidence": {"command": ["evaluate", "compare", "headroom", "controls", "noise", "rescore"]},
+    "plugins/evidence": {"command": ["evaluate", "compare", "headroom", "controls", "noise", "rescore", "choices"]},
     "plugins/improve": {"command": ["improve", "predict", "export model"]},
     "plugins/prime-rl": {"inner_trainer": ["prime-rl"], "evaluator": ["vllm"]},
     "plugins/tinker": {"outer_trainer": ["tinker"], "command": ["tinker-checkpoints"]},

@@ -72,9 +72,10 @@ def add_task(variant: Variant, rows: dict[str, list[list[str]]], intents_of_doma
     label = f"{variant.domain}_{variant.intents}"
     folder = SUITE / ("held_out" if variant.domain in HELD_OUT_DOMAINS else "train")
     intents = random.Random(label).sample(intents_of_domain, variant.intents)
-    options = {"file": f"clinc150_{label}_train.csv", "test_file": f"clinc150_{label}_test.csv"}
-    write_rows(folder / options["file"], rows["train"] + rows["val"], intents)
-    write_rows(folder / options["test_file"], rows["test"], intents)
+    options = {}
+    for option, split in {"file": "train", "dev_file": "val", "test_file": "test"}.items():
+        options[option] = f"clinc150_{label}_{split}.csv"
+        write_rows(folder / options[option], rows[split], intents)
     row_limit = {"train_rows": variant.train_rows} if variant.train_rows else {}
     task = {
         "family": "dataset",
@@ -82,7 +83,7 @@ def add_task(variant: Variant, rows: dict[str, list[list[str]]], intents_of_doma
         "models": [f"EleutherAI/pythia-{variant.model}"],
         "methods": variant.methods,
         "demonstration_noise": variant.demonstration_noise,
-        "eval_items": min(96, 24 * variant.intents),
+        "eval_items": min(96, 14 * variant.intents),
         "limits": {"max_steps": variant.max_steps, "max_batch_size": 64},
         "options": {**options, "list_choices": False, **row_limit},
     }

@@ -173,6 +173,17 @@ async def test_imitating_experiments_runs_no_job(train_agent, lab):
     assert "up to 2 experiments" in trajectory
 
 
+async def test_an_agent_that_chooses_hyperparameters_imitates_only_points_that_the_task_allows(
+    train_agent, monkeypatch
+):
+    imitated, policy = [], imitation.HyperparameterPolicy
+    monkeypatch.setattr(imitation, "HyperparameterPolicy", lambda *given: imitated.append(given[1]) or policy(*given))
+    run = await train_agent(1, "outer.interface=hyperparameters")
+    assert len(set(imitated)) > 4 and {point.stages for point in imitated} == {"grpo"}
+    trajectory = Path(run["path"]).parents[1] / "episodes" / run["steps"][0]["episode_ids"][0] / "trajectory.jsonl"
+    assert "Untrained score: 0.2" in trajectory.read_text()
+
+
 def test_the_agent_is_trained_on_episodes_that_run_experiments(lab, tmp_path):
     lab.allow(max_jobs=2)
     agent = make_experimenter(tmp_path, compact)

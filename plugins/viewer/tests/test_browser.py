@@ -178,6 +178,17 @@ def test_previous_and_next_follow_the_filter_and_the_replies_stand_side_by_side(
         assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
 
 
+def test_a_run_links_to_what_its_agent_chose(page, either_url, example):
+    with tw.Archive(example.home) as archive:
+        first, second = archive.choices(example.run["id"])
+    page.goto(f"{either_url}#/run/{example.run['id']}")
+    page.get_by_role("link", name="What the agent chose").click()
+    rows = card(page, "grpo, weak").locator("tbody tr")
+    expect(rows.locator("td:nth-child(1)")).to_have_text(["1 to 1", "2 to 2"])
+    expect(rows.locator("td:nth-child(2)")).to_have_text([f"{row['mean_reward']:.3f}" for row in (first, second)])
+    expect(rows.locator("td:nth-child(3)")).to_have_text(["grpo 100%"] * 2)
+
+
 def test_back_returns_to_the_same_place_in_a_report(page, report_url, example):
     page.goto(f"{report_url}#/episode/{example.run['steps'][0]['episode_ids'][0]}")
     check_back_from_a_transcript(page)

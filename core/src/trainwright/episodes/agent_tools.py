@@ -48,8 +48,6 @@ class AgentTools:
         """The job that was accepted."""
         self.chosen: int | None = None
         """The number of the experiment whose job that is."""
-        self.hyperparameters: Hyperparameters | None = None
-        """The values from which that job was made, if the agent did not edit files."""
 
     @classmethod
     def describe(cls) -> tuple[Tool, ...]:
@@ -195,10 +193,7 @@ class HyperparameterTools(AgentTools):
             raise ToolError(str(error)) from None
         job_file = hyperparameters.job_files(self._family, self._task)[JOB_FILE]
         await asyncio.to_thread(self._workspace.write, JOB_FILE, job_file)
-        reply = self._record_submission(await self._validate_workspace())
-        if self.job:
-            self.hyperparameters = hyperparameters
-        return reply
+        return self._record_submission(await self._validate_workspace())
 
 
 def tools_for(

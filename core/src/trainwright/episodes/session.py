@@ -207,7 +207,7 @@ class EpisodeSession:
             await self._save_submissions(tools)
 
     async def _save_submissions(self, tools: AgentTools) -> None:
-        self.update(submissions=tuple(tools.submissions), chosen=tools.chosen, hyperparameters=tools.hyperparameters)
+        self.update(submissions=tuple(tools.submissions), chosen=tools.chosen)
         if tools.job and not self.record.passed:
             await self._save_job(tools.job)
 

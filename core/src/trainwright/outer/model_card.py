@@ -78,6 +78,8 @@ def _commands(model: str, profile: Profile, folder: Path) -> list[str]:
         play += " --set agent.dialect=compact"
     if profile.brief:
         play += " --set agent.brief=true"
+    if profile.interface != "files":
+        play += f" --set agent.interface={profile.interface}"
     return [*merge, serve, play]
 
 

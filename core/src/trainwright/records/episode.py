@@ -10,7 +10,6 @@ from trainwright.config.schema import RewardSettings
 from trainwright.errors import TrainwrightError
 from trainwright.interval import adjusted_wald_interval, paired_interval
 from trainwright.jobs.folder import ADAPTER
-from trainwright.jobs.hyperparameters import Hyperparameters
 from trainwright.jobs.problem import Problem
 from trainwright.jobs.result import Result
 from trainwright.jobs.settings import JobSettings
@@ -123,8 +122,6 @@ class Episode(Stored):
     settings: JobSettings | None = None
     """The settings of the submitted job."""
     job_hash: str | None = None
-    hyperparameters: Hyperparameters | None = Field(default=None, exclude_if=lambda values: values is None)
-    """The values from which the job was made, if the agent submitted hyperparameters and not files."""
     experiments: tuple[Experiment, ...] = ()
     chosen: int | None = None
     """The number of the experiment that the agent submitted, if it submitted one."""

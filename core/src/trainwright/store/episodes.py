@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from trainwright.disk import write_atomically
 from trainwright.errors import TrainwrightError
 from trainwright.jobs.recipe import Recipe
+from trainwright.records.choices import choice_columns
 from trainwright.records.episode import Episode
 from trainwright.store.database import Database
 from trainwright.store.files import LargeFiles
@@ -114,5 +115,6 @@ def _table_row(record: Episode, summary: dict[str, Any]) -> dict[str, Any]:
         "uplift_high": high,
         "experiments": len(record.experiments),
         **{f"job/{name}": getattr(record.settings, name, None) for name in settings},
+        **choice_columns(record),
         **{f"reward/{name}": value for name, value in (record.terms or {}).items()},
     }

@@ -30,6 +30,8 @@ class EndpointConfig(Table):
     """The format of tool calls. Use `compact` for a model that has no tool calling."""
     brief: bool = False
     """Whether the agent gets a prompt of a few lines and a starter job, instead of the full instructions."""
+    interface: Literal["files", "hyperparameters"] = Field(default="files", exclude_if=lambda name: name == "files")
+    """With `hyperparameters`, the agent is shown the task's facts and chooses five values, and edits no file."""
     usd_per_million_input: float | None = Field(default=None, ge=0)
     """The price of input tokens, used when a response does not report its cost."""
     usd_per_million_output: float | None = Field(default=None, ge=0)

@@ -125,6 +125,7 @@ class EndpointPolicy:
             model=config.model,
             dialect=config.dialect,
             brief=config.brief,
+            interface=config.interface,
             workspace="starter" if config.brief else "blank",
         )
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from trainwright import (
@@ -21,6 +21,7 @@ from trainwright import (
     get_logger,
     profile_of,
 )
+from trainwright_evidence.shuffled_facts import with_shuffled_facts
 
 MAX_CONCURRENT_EPISODES = 120
 
@@ -42,10 +43,17 @@ class LoadedAgent:
         self.name = name
         self.reused = 0
         """The number of episodes that an earlier command had finished."""
-        self._identity = name if config is None else [name, dict(config)]
+        self._identity: object = name if config is None else [name, dict(config)]
         self._engine = engine
         self._make_policy = make_policy
         self._slots = asyncio.Semaphore(max_concurrent_episodes or MAX_CONCURRENT_EPISODES)
+        self._fact_sources: Sequence[Task] = ()
+
+    def shuffle_facts_among(self, tasks: Sequence[Task]) -> None:
+        """From now on, show the agent the facts of a random one of these tasks."""
+        self.name += " with shuffled facts"
+        self._identity = [self._identity, "shuffled facts", [task.model_dump() for task in tasks]]
+        self._fact_sources = tasks
 
     async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
         """Run the episode with this index. Its seeds are the same for every agent, so that episodes can be paired."""
@@ -54,6 +62,8 @@ class LoadedAgent:
             training_seed = agent_seed
         async with self._slots:
             policy, key = self._make_policy(task, agent_seed), None
+            if self._fact_sources:
+                policy = await with_shuffled_facts(self._engine, policy, task, self._fact_sources, agent_seed)
             if not profile_of(policy).scripted:  # A script costs nothing, and its jobs are stored anyway.
                 key = await episode_key(self._engine, self._identity, task, agent_seed, training_seed)
                 earlier = self._engine.episode_with_key(key)
@@ -77,15 +87,14 @@ def episode_seed(engine: Engine, task: Task, index: int) -> int:
 
 @contextlib.asynccontextmanager
 async def load_agent(engine: Engine, agent: str | Checkpoint) -> AsyncIterator[LoadedAgent]:
-    """Yield the registered agent or the checkpoint that `agent` names."""
-    resolved = resolve_agent(engine, agent)
-    if isinstance(resolved, Checkpoint):
-        async with engine.serve(resolved) as make_policy:
-            yield LoadedAgent(resolved.name, engine, lambda _, seed: make_policy(seed), None)
+    """Yield a checkpoint's agent, or the registered agent of this name."""
+    if isinstance(agent, Checkpoint):
+        async with engine.serve(agent) as make_policy:
+            yield LoadedAgent(agent.name, engine, lambda _, seed: make_policy(seed), None)
     else:
-        plugin = _build_registered_agent(engine, resolved)
+        plugin = _build_registered_agent(engine, agent)
         loaded = LoadedAgent(
-            resolved,
+            agent,
             engine,
             lambda task, seed: plugin.policy(engine.family(task), task, seed),
             plugin.identity(),
@@ -94,14 +103,7 @@ async def load_agent(engine: Engine, agent: str | Checkpoint) -> AsyncIterator[L
         yield loaded
         if loaded.reused:  # Unlike a checkpoint, the model behind a name can be replaced.
             cause = "if the model behind that name has changed since, pass another --seed to get new episodes"
-            get_logger("evidence").warning(f"{loaded.reused} episodes of {resolved} were stored earlier", cause=cause)
-
-
-def resolve_agent(engine: Engine, agent: str | Checkpoint) -> str | Checkpoint:
-    """Return a registered agent's name as it is, and look up any other name as a checkpoint."""
-    if isinstance(agent, str) and not is_registered_agent(agent, engine.registry):
-        return engine.checkpoint(agent)
-    return agent
+            get_logger("evidence").warning(f"{loaded.reused} episodes of {agent} were stored earlier", cause=cause)
 
 
 def is_registered_agent(name: str, registry: Registry) -> bool:

@@ -1,13 +1,11 @@
 """Scores an agent on one or more tasks."""
 
-import itertools
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from trainwright import Checkpoint, ConfigError, Engine, Episode, InfrastructureFault, Progress, Reward, Task, together
-from trainwright_evidence.agents import load_agent, raise_if_over_budget
+from trainwright import Checkpoint, ConfigError, Engine, Episode, InfrastructureFault, Reward, Task
+from trainwright_evidence.agents import LoadedAgent, raise_if_over_budget
 from trainwright_evidence.estimates import (
     METRICS,
     Estimate,
@@ -18,6 +16,8 @@ from trainwright_evidence.estimates import (
     estimate_rate,
     pseudo_values,
 )
+from trainwright_evidence.grid import with_progress
+from trainwright_evidence.players import Player, load_player
 from trainwright_evidence.ranges import possible_range
 
 
@@ -25,7 +25,7 @@ from trainwright_evidence.ranges import possible_range
 class AgentEpisodes:
     """The episodes that an agent is scored on."""
 
-    agent: str
+    player: Player
     training_seed: int | None
     by_task: list[list[Episode]]
     """Each task's episodes in the order of their indices, so that two agents' episodes pair up by position."""
@@ -76,8 +76,8 @@ async def evaluate(
 ) -> dict[str, Any]:
     """Run `episodes` episodes of each task, and return the agent's mean scores with 95% intervals.
 
-    `agent` is a checkpoint, a checkpoint's name, or a registered agent such as `search` or `openai:MODEL`. Without a
-    `training_seed`, every episode trains with a different seed.
+    `agent` is a checkpoint, a checkpoint's name, a registered agent such as `search` or `openai:MODEL`, or one of the
+    baselines `best-fixed` and `best-of:N`. Without a `training_seed`, every episode trains with a different seed.
 
     Raises ConfigError if there is no task, a repeated task or fewer than 2 episodes. Raises OverBudget if a cap stops
     an episode, and InfrastructureFault if no episode gets a reward.
@@ -93,29 +93,31 @@ async def evaluate_agent(
 
 
 async def run_episodes(
-    engine: Engine, agent: str | Checkpoint, tasks: Sequence[Task], count: int, training_seed: int | None
+    engine: Engine,
+    agent: str | Checkpoint,
+    tasks: Sequence[Task],
+    count: int,
+    training_seed: int | None,
+    *,
+    shuffle_facts: bool = False,
 ) -> AgentEpisodes:
     """Run `count` episodes of each task concurrently. This raises the errors that `evaluate` lists."""
     if count < 2 or not tasks:
         raise ConfigError("an interval needs at least one task and at least 2 episodes of each task")
     if len({task.name for task in tasks}) < len(tasks):
         raise ConfigError("two of the tasks have the same family and level: score them one at a time")
-    async with load_agent(engine, agent) as loaded:
-        started, finished, total = time.monotonic(), itertools.count(1), len(tasks) * count
-
-        async def play(task: Task, index: int) -> Episode:
-            episode = await loaded.run_episode(task, index, training_seed)
-            done = next(finished)
-            seconds_left = (time.monotonic() - started) * (total - done) / done
-            engine.on_progress("", Progress(stage="episodes", step=done, steps=total, seconds_left=seconds_left))
-            return episode
-
-        episodes = await together(play(task, index) for task in tasks for index in range(count))
+    async with load_player(engine, agent) as loaded:
+        if shuffle_facts:
+            if not isinstance(loaded, LoadedAgent):
+                raise ConfigError(f"{loaded.name} reads no facts, so there are none to shuffle")
+            loaded.shuffle_facts_among(tasks)
+        playing = [loaded.run_episode(task, index, training_seed) for task in tasks for index in range(count)]
+        episodes = await with_progress(engine, "episodes", playing)
     raise_if_over_budget(episodes)
     if all(episode.reward is None for episode in episodes):
         raise InfrastructureFault(f"no episode of {loaded.name} has a reward: {episodes[0].error}")
     by_task = [episodes[start : start + count] for start in range(0, len(episodes), count)]
-    return AgentEpisodes(loaded.name, training_seed, by_task)
+    return AgentEpisodes(loaded, training_seed, by_task)
 
 
 def summarise(engine: Engine, episodes: AgentEpisodes) -> Evaluation:
@@ -135,7 +137,7 @@ def summarise(engine: Engine, episodes: AgentEpisodes) -> Evaluation:
     all_episodes = [episode for task_episodes in episodes.by_task for episode in task_episodes]
     return Evaluation(
         **vars(_scores(all_episodes, samples)),
-        agent=episodes.agent,
+        agent=episodes.player.name,
         split=engine.settings.eval.split,
         training_seed=episodes.training_seed,
         simulated=any(episode.simulated for episode in all_episodes),

@@ -1,12 +1,36 @@
 """Finds the best fixed job: the point of the grid that earns the most over all the training tasks."""
 
 from collections.abc import Mapping, Sequence
+from typing import Self
 
-from trainwright import ConfigError, Engine, Hyperparameters, Task
+from trainwright import ConfigError, Engine, Episode, Hyperparameters, Task
+from trainwright_evidence.agents import episode_seed
 from trainwright_evidence.grid import Grid, with_progress
+from trainwright_evidence.tasks import load_tasks, training_specs
 
 Rewards = Mapping[Hyperparameters, float]
 """The reward of each point that fits one task."""
+
+
+class FixedJob:
+    """The baseline `best-fixed`, which submits the same job whatever the task is."""
+
+    name = "best-fixed"
+
+    def __init__(self, engine: Engine, order: Sequence[Hyperparameters]) -> None:
+        self.order = order
+        """The job, followed by its fallbacks."""
+        self._grid = Grid(engine)
+
+    @classmethod
+    async def choose(cls, engine: Engine) -> Self:
+        """Choose the job on the outer loop's training tasks."""
+        tasks = load_tasks(engine, training_specs(engine.settings))
+        return cls(engine, choose_fixed_job(await score_grid(engine, tasks)))
+
+    async def run_episode(self, task: Task, index: int, training_seed: int | None = None) -> Episode:
+        seed = episode_seed(self._grid.engine, task, index) if training_seed is None else training_seed
+        return await self._grid.run(task, fixed_job_for(task, self.order), seed)
 
 
 async def score_grid(engine: Engine, tasks: Sequence[Task]) -> list[Rewards]:

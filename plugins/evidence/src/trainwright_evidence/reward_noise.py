@@ -17,6 +17,7 @@ from trainwright import (
 )
 from trainwright_evidence.agents import LoadedAgent, load_agent, raise_if_over_budget
 from trainwright_evidence.estimates import pseudo_values
+from trainwright_evidence.players import resolve_player
 from trainwright_evidence.variance import VarianceAnalysis, analyse_variance
 
 _MAX_EPISODES_PER_JOB = 4
@@ -59,7 +60,7 @@ async def measure_noise(engine: Engine, task: Task, agent: str | Checkpoint, job
     if jobs < 2 or seeds < 2:
         raise ConfigError("an analysis of variance needs at least 2 jobs and 2 seeds")
     first_seed, *other_seeds = (derive_seed("noise", engine.settings.seed, number) for number in range(seeds))
-    async with load_agent(engine, agent) as loaded:
+    async with load_agent(engine, resolve_player(engine, agent)) as loaded:
         originals = await _collect_distinct_jobs(loaded, task, jobs, first_seed)
     by_job = await together(_repeat_with_seeds(engine, task, episode, other_seeds) for episode in originals)
     _require_rewards([episode for episodes in by_job for episode in episodes])

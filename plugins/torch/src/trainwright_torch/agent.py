@@ -31,10 +31,10 @@ async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
 class AgentPolicy(SampledPolicy):
     """The agent's policy for one episode. It reports each turn's tokens to the ledger, at no cost in dollars."""
 
-    def __init__(self, sampler: Sampler, config: OuterConfig, seed: int) -> None:
+    def __init__(self, sampler: Sampler, config: OuterConfig, seed: int, *, greedy: bool = False) -> None:
         super().__init__(
             sampler,
-            temperature=config.temperature,
+            temperature=0 if greedy else config.temperature,
             max_tokens=config.max_tokens,
             context_tokens=config.context_tokens,
             seed=seed,

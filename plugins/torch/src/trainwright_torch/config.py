@@ -23,7 +23,7 @@ class Runtime(Table):
 class OuterConfig(Runtime):
     """The config of the outer trainer `local`.
 
-    The `warm_start_*` keys configure the supervised imitation of the `search` agent that precedes a new run. A run
+    The `warm_start_*` keys configure the supervised imitation of random jobs that precedes a new run. A run
     that starts from a checkpoint (`outer.start_from`) skips the imitation.
     """
 
@@ -34,9 +34,20 @@ class OuterConfig(Runtime):
     group_size: int = Field(default=4, ge=2, le=256)
     """The number of episodes in a group. They share a task and a training seed."""
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
-    """AdamW's learning rate for the GRPO steps."""
+    """AdamW's learning rate for the outer steps."""
+    method: Literal["grpo", "best_of_group"] = "grpo"
+    """How the agent learns. `best_of_group` is supervised training on the best episodes of each group."""
+    entropy_bonus: float = Field(default=0.0, ge=0, le=1)
+    """The reward that training adds for each nat of an episode's surprise, which keeps the agent trying other jobs."""
+    max_kl: float = Field(default=0.5, ge=0)
+    """The most that one update may change the agent, as a KL divergence in nats for an episode.
+
+    A larger update is halved until it fits. With 0, updates are not checked.
+    """
     temperature: float = Field(default=1.0, gt=0, le=10)
     """The agent's sampling temperature."""
+    greedy_when_scored: bool = False
+    """Whether `evaluate` and `compare` take the agent's likeliest reply, and not a sample."""
     lora_rank: int = Field(default=8, ge=1, le=1024)
     """The rank of the agent's LoRA adapter. LoRA's alpha is four times the rank."""
     max_tokens: int = Field(default=48, ge=1)
@@ -50,8 +61,14 @@ class OuterConfig(Runtime):
 
     With `false`, it gets the full instructions and a blank workspace, so raise the three limits above.
     """
+    interface: Literal["files", "hyperparameters"] = "files"
+    """How the agent writes a job.
+
+    With `hyperparameters`, it is shown the task's facts, and it chooses the stages, steps, learning rate, rank and
+    rubric weight in one call. With `files`, it edits the workspace.
+    """
     warm_start_steps: int = Field(default=30, ge=0)
-    """The number of steps in which a new agent imitates the `search` agent.
+    """The number of steps in which a new agent imitates the `search` agent, or random points of `[grid]`.
 
     A run that starts from a checkpoint skips them.
     """
@@ -67,6 +84,7 @@ class OuterConfig(Runtime):
             model=model.name,
             dialect=model.dialect,
             brief=self.brief,
+            interface=self.interface,
             workspace="starter" if self.brief else "blank",
             max_turns=self.max_turns,
         )

@@ -1,15 +1,16 @@
-"""Fine-tunes a new agent on demonstrations by the `search` agent, before the outer loop begins.
+"""Fine-tunes a new agent on demonstrations of random jobs, before the outer loop begins.
 
 No job is run or scored. Imitation teaches the agent how to write and submit a job, not which jobs are good.
 """
 
 import os
+import random
 import time
 from pathlib import Path
 
 import torch
 
-from trainwright import Engine, Progress
+from trainwright import ConfigError, Engine, HyperparameterPolicy, Policy, Progress, Task, grid_points
 from trainwright_torch.agent import DemonstrationPolicy
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.grpo import supervised_step
@@ -20,7 +21,7 @@ from trainwright_torch.samples import Sample, samples_from_turns
 _STEPS_PER_REPORT = 5
 
 
-async def imitate_search_agent(engine: Engine, learner: Learner, config: OuterConfig, state_file: Path) -> None:
+async def imitate_random_jobs(engine: Engine, learner: Learner, config: OuterConfig, state_file: Path) -> None:
     """Train the learner's new adapter. Every step is saved in `state_file`, from which a later call continues."""
     parameters, total_steps = learner.trainable_parameters(), config.warm_start_steps
     optimizer = torch.optim.AdamW(parameters, lr=config.warm_start_learning_rate, weight_decay=0)
@@ -43,11 +44,20 @@ async def imitate_search_agent(engine: Engine, learner: Learner, config: OuterCo
 
 async def _record_demonstration(engine: Engine, learner: Learner, config: OuterConfig, number: int) -> list[Sample]:
     task, _ = engine.run.group(number)
-    teacher = engine.policy(task, engine.run.seed("demonstration", number), agent="search")
+    teacher = _teacher(engine, task, config, engine.run.seed("demonstration", number))
     call_format = engine.registry.get("call_format", learner.source.call_format)()
     policy = DemonstrationPolicy(teacher, learner, config.profile(learner.source), call_format)
     await engine.rehearse(task, policy)
     return samples_from_turns(policy.transcript.turns, advantage=1.0)
+
+
+def _teacher(engine: Engine, task: Task, config: OuterConfig, seed: int) -> Policy:
+    if config.interface == "files":
+        return engine.policy(task, seed, agent="search")
+    points = [point for point in grid_points(engine.settings.grid) if point.fits(task)]
+    if not points:
+        raise ConfigError(f"{task.name} allows no point of the grid: check its methods and limits against [grid]")
+    return HyperparameterPolicy("grid", random.Random(seed).choice(points))
 
 
 def _save(path: Path, steps: int, parameters: list[torch.nn.Parameter], optimizer: torch.optim.Optimizer) -> None:

@@ -1,4 +1,4 @@
-"""The outer loop: trains a Hugging Face model as the agent, with GRPO and LoRA."""
+"""The outer loop: trains a Hugging Face model as the agent, with LoRA."""
 
 import time
 from collections.abc import Sequence
@@ -11,16 +11,14 @@ from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError
 from trainwright_torch.agent import AgentPolicy, load_agent
 from trainwright_torch.completion import DivergenceError
 from trainwright_torch.config import OuterConfig
-from trainwright_torch.grpo import grpo_step
-from trainwright_torch.imitation import imitate_search_agent
+from trainwright_torch.imitation import imitate_random_jobs
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
+from trainwright_torch.outer_update import RewardedGroup, update_agent
 from trainwright_torch.sampler import Sampler
-from trainwright_torch.samples import samples_from_group
 
 _OPTIMIZER_FILE = "optimizer.pt"
 _LORA_ALPHA_PER_RANK = 4
-_MAX_GRAD_NORM = 1.0
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ class OuterLoop:
         else:
             alpha = _LORA_ALPHA_PER_RANK * config.lora_rank
             self._learner.add_adapter(config.lora_rank, alpha, self._run.seed("adapter"))
-            await imitate_search_agent(self._engine, self._learner, config, imitation_file)
+            await imitate_random_jobs(self._engine, self._learner, config, imitation_file)
 
         self._optimizer = torch.optim.AdamW(self._learner.trainable_parameters(), config.learning_rate, weight_decay=0)
         if folder.exists():
@@ -105,13 +103,9 @@ class OuterLoop:
         episodes = _episodes_in(groups)
         self._raise_if_nothing_was_rewarded(episodes, step)
 
-        samples = []
-        for group in groups:
-            samples += samples_from_group(_rewarded_turns(group))
+        rewarded = list(map(_rewarded_turns, groups))
         started = time.monotonic()
-        metrics = await in_model_thread(
-            grpo_step, self._learner, self._optimizer, samples, config.temperature, _MAX_GRAD_NORM
-        )
+        metrics = await in_model_thread(update_agent, self._learner, self._optimizer, rewarded, config)
         run.charge(0.0, seconds=time.monotonic() - started)
 
         held_out_groups = await self._play_groups(run.held_out_at(step), seed_label="held out")
@@ -178,7 +172,7 @@ def _episodes_in(groups: Sequence[Sequence[_PlayedEpisode]]) -> list[Episode]:
     return [played.episode for group in groups for played in group]
 
 
-def _rewarded_turns(group: Sequence[_PlayedEpisode]) -> list[tuple[Sequence[Turn], float]]:
+def _rewarded_turns(group: Sequence[_PlayedEpisode]) -> RewardedGroup:
     """Return the turns and the reward of each episode that has a reward.
 
     An episode without a reward is left out of its group. Counting it as zero would teach that its job was bad.

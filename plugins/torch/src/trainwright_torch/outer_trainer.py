@@ -11,9 +11,10 @@ from trainwright_torch.config import OuterConfig
 
 
 class LocalOuterTrainer(OuterTrainer):
-    """Trains a Hugging Face model as the agent on this machine, with GRPO and LoRA.
+    """Trains a Hugging Face model as the agent on this machine, with LoRA.
 
-    A new run first imitates the `search` agent, which comes from the trainwright-agents package.
+    A new run first imitates random jobs: those of the `search` agent, which comes from the trainwright-agents package,
+    or points of the `[grid]` table.
     """
 
     name = "local"
@@ -57,7 +58,7 @@ class LocalOuterTrainer(OuterTrainer):
         learner = await load_agent(engine, self.config)
         learner.load_adapter(checkpoint.path, trainable=False)
         sampler = Sampler(learner, threaded=True)
-        yield lambda seed: AgentPolicy(sampler, self.config, seed)
+        yield lambda seed: AgentPolicy(sampler, self.config, seed, greedy=self.config.greedy_when_scored)
 
     async def export(self, engine: Engine, checkpoint: Checkpoint, folder: Path) -> Profile:
         """Copy the checkpoint's PEFT adapter, without its optimizer state, and return the agent's profile."""

@@ -6,8 +6,9 @@ from pathlib import Path
 
 # These files are joined into one script, so they share a scope. app.js starts the viewer and must be last.
 _SHARED_SCRIPTS = ("format", "patch", "elements", "address", "source", "charts", "position", "updates")
-_VIEW_SCRIPTS = ("lists", "spending", "run", "step", "stages", "episode", "items", "improve", "timeline", "fleet")
-_SCRIPTS = (*_SHARED_SCRIPTS, *_VIEW_SCRIPTS, "app")
+_RUN_SCRIPTS = ("lists", "spending", "run", "choices", "step")
+_OTHER_VIEW_SCRIPTS = ("stages", "episode", "items", "improve", "timeline", "fleet")
+_SCRIPTS = (*_SHARED_SCRIPTS, *_RUN_SCRIPTS, *_OTHER_VIEW_SCRIPTS, "app")
 _BASE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
 
 

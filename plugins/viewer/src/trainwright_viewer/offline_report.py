@@ -11,7 +11,7 @@ from trainwright_viewer.episode_pages import episode_page
 from trainwright_viewer.improve_pages import has_improve_page, improve_page
 from trainwright_viewer.item_pages import Transcripts
 from trainwright_viewer.pages import Page, RunListPage, to_json
-from trainwright_viewer.run_pages import run_page, step_page
+from trainwright_viewer.run_pages import choices_page, run_page, step_page
 
 MAX_EPISODE_BYTES = 40 * 1024 * 1024
 """The space for episode pages and their transcripts. Run pages and step pages are always included."""
@@ -76,6 +76,7 @@ def _run_pages_and_episodes(archive: Archive, run_id: str) -> tuple[dict[str, Pa
         page = run_page(archive, id)
         page["others"] = []  # The home's other runs are not in the report, so they cannot be overlaid.
         pages[f"run/{id}"] = page
+        pages[f"run/{id}/choices"] = choices_page(archive, id)
         runs.append(page["run"])
     pages["runs"] = RunListPage(runs=runs[::-1], improvements=[])
     for step in steps:

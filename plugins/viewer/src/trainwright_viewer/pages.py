@@ -9,7 +9,7 @@ from trainwright import Archive, ConfigError, TrainwrightError
 from trainwright_viewer.episode_pages import EpisodePage, episode_page
 from trainwright_viewer.improve_pages import ImprovePage, improve_page, improve_pages
 from trainwright_viewer.item_pages import ItemListPage, ItemPage, Transcripts
-from trainwright_viewer.run_pages import RunPage, StepPage, run_page, step_page
+from trainwright_viewer.run_pages import ChoicesPage, RunPage, StepPage, choices_page, run_page, step_page
 
 _ROWS_PER_PAGE = 50  # static/address.js has the same number.
 _MAX_POD_SPANS = 4000
@@ -44,7 +44,16 @@ class FleetPage(TypedDict):
 
 
 Page = (
-    RunListPage | EpisodeListPage | RunPage | StepPage | EpisodePage | ItemListPage | ItemPage | ImprovePage | FleetPage
+    RunListPage
+    | EpisodeListPage
+    | RunPage
+    | ChoicesPage
+    | StepPage
+    | EpisodePage
+    | ItemListPage
+    | ItemPage
+    | ImprovePage
+    | FleetPage
 )
 
 
@@ -60,6 +69,8 @@ def load_page(archive: Archive, path: str, query: Mapping[str, str]) -> Page:
             return _episode_list_page(archive, query)
         case ["run", run]:
             return run_page(archive, run)
+        case ["run", run, "choices"]:
+            return choices_page(archive, run)
         case ["run", run, "step", step]:
             return step_page(archive, run, _parse_whole_number("step", step))
         case ["episode", episode]:

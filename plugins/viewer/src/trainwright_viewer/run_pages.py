@@ -1,4 +1,4 @@
-"""Builds the data for a run's page, and for the page of one outer step."""
+"""Builds the data for a run's page, for its agent's choices, and for the page of one outer step."""
 
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,6 +35,18 @@ class StepPage(TypedDict):
     """The number of the run's last finished step."""
     groups: list[dict[str, Any]]
     """The step's training groups, followed by a group for each held-out task."""
+
+
+class ChoicesPage(TypedDict):
+    run: dict[str, Any]
+    choices: list[dict[str, Any]]
+    """The rows of `Archive.choices`."""
+
+
+def choices_page(archive: Archive, run_id: str) -> ChoicesPage:
+    run = archive.run(run_id)
+    del run["settings"]
+    return ChoicesPage(run=run, choices=archive.choices(run["id"]))
 
 
 def run_page(archive: Archive, run_id: str) -> RunPage:

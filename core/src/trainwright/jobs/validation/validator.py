@@ -26,7 +26,9 @@ from trainwright.tasks.loading import family_of
 from trainwright.tasks.task import Task
 
 MAX_PROBLEMS = 40
-_CACHED_VERDICTS = 64
+_CACHED_CHARACTERS = 100_000_000
+_CACHED_VERDICTS = 4096
+"""An outer loop submits the same few jobs of each task again and again."""
 
 
 @dataclass
@@ -37,21 +39,40 @@ class Validator:
     trainer: InnerTrainer
     unsafe_no_sandbox: bool = False
     _passed: dict[str, Verdict] = field(default_factory=dict)
+    _running: dict[str, asyncio.Event] = field(default_factory=dict)
 
     async def validate(self, task: Task, files: Mapping[str, str]) -> Verdict:
         """Return the job, or every problem. Raises InfrastructureFault if this machine has no sandbox."""
         key = digest(task.model_dump(), dict(files))
+        if key in self._running:  # The episodes of a group often submit the same job at the same moment.
+            await self._running[key].wait()
         if key in self._passed:
             return self._passed[key]
+        finished = self._running[key] = asyncio.Event()
+        try:
+            return await self._validate(task, files, key)
+        finally:
+            self._running.pop(key, None)
+            finished.set()
+
+    async def _validate(self, task: Task, files: Mapping[str, str], key: str) -> Verdict:
         family = family_of(task, self.registry)
         environment_type = environment_type_of(task, self.registry)
         with _requiring_sandbox():
             verdict = await validate_files(files, family, task, self.trainer, environment_type, self.unsafe_no_sandbox)
         if verdict.ok:  # A refusal is not remembered, because its cause may be a timeout on a busy machine.
-            self._passed[key] = verdict
-            if len(self._passed) > _CACHED_VERDICTS:
-                del self._passed[next(iter(self._passed))]
+            self._remember(key, verdict)
         return verdict
+
+    def _remember(self, key: str, verdict: Verdict) -> None:
+        self._passed[key] = verdict
+        characters = sum(map(_characters_in, self._passed.values()))
+        while len(self._passed) > _CACHED_VERDICTS or (characters > _CACHED_CHARACTERS and len(self._passed) > 1):
+            characters -= _characters_in(self._passed.pop(next(iter(self._passed))))
+
+
+def _characters_in(verdict: Verdict) -> int:
+    return sum(map(len, verdict.job.files.values())) if verdict.job else 0
 
 
 def check_sandbox(*, unsafe_no_sandbox: bool = False) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ def command(
     """Score an agent on the test split, with 95% intervals.
 
     CHECKPOINT is RUN:STEP, or RUN or "latest" for a run's last step. It may also be a registered agent, such as search
-    or openai:MODEL.
+    or openai:MODEL, or one of the baselines of `compare`.
     """
     evaluation = context.run(
         lambda engine: evaluate_agent(engine, checkpoint, load_tasks(engine, tasks), episodes, training_seed),

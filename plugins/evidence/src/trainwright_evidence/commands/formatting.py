@@ -21,6 +21,13 @@ def format_estimate(estimate: Estimate, spec: str) -> str:
     return format_with_interval(estimate.mean, estimate.interval, spec)
 
 
+def format_fixed_job(order: Sequence[str]) -> str:
+    """Describe the best fixed job and its fallbacks."""
+    job, *fallbacks = order
+    lines = [f"Where that is not allowed, it falls back to {fallback}." for fallback in fallbacks]
+    return "\n".join([f"The best fixed job is {job}.", *lines])
+
+
 def format_evaluation(evaluation: Evaluation) -> str:
     """Format an agent's scores as a heading, a table, and any notes that affect how the table should be read."""
     agent = evaluation.agent

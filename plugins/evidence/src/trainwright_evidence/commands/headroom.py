@@ -6,6 +6,7 @@ from dataclasses import asdict
 import click
 
 from trainwright.commands import CommandContext, format_table, provider_option, seed_option, shared_options
+from trainwright_evidence.commands.formatting import format_fixed_job
 from trainwright_evidence.commands.options import settings_for
 from trainwright_evidence.grid_headroom import Headroom, measure_headroom
 from trainwright_evidence.tasks import load_tasks, training_specs
@@ -39,14 +40,12 @@ def command(context: CommandContext, tasks: Sequence[str]) -> None:
 
 def _format_headroom(result: Headroom) -> str:
     rows = [(row.task, row.best_job, f"{row.retested.best:.3f}", f"{row.retested.fixed:.3f}") for row in result.tasks]
-    first, *fallbacks = result.fixed_job
     simulated = " (simulated)" if result.simulated else ""
     return "\n".join(
         [
             f"Rewards on the {result.split} split, with a new training seed{simulated}",
             format_table([("task", "its best job", "that job", "fixed job"), *rows]),
-            f"The best fixed job is {first}.",
-            *(f"Where that is not allowed, it falls back to {job}." for job in fallbacks),
+            format_fixed_job(result.fixed_job),
             f"The headroom is {result.gap:+.3f}. It was {result.gap_when_chosen:+.3f} in the episodes that chose the "
             "jobs, which includes their luck.",
         ]

@@ -7,7 +7,7 @@ import click
 
 from trainwright import Engine, Settings, Task
 from trainwright.commands import CommandContext, provider_option, seed_option, setting_option, shared_options
-from trainwright_evidence.agents import is_registered_agent
+from trainwright_evidence.players import is_checkpoint_name
 from trainwright_evidence.tasks import load_tasks
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -51,7 +51,7 @@ def settings_for(context: CommandContext, *agents: str) -> Settings:
     If any of the agents are checkpoints, the first one's run supplies the settings that the user did not give. That
     checkpoint is then scored under the settings that it was trained with.
     """
-    checkpoint_names = [agent for agent in agents if not is_registered_agent(agent, context.registry)]
+    checkpoint_names = [agent for agent in agents if is_checkpoint_name(agent, context.registry)]
     checkpoint = context.find_checkpoint(checkpoint_names[0]) if checkpoint_names else None
     return context.settings(run=checkpoint.run if checkpoint else None, defaults={"eval.split": "test"})
 

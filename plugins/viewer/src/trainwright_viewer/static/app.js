@@ -8,6 +8,7 @@ const ROUTES = [
   { pattern: /^episodes$/, view: episodesView },
   { pattern: /^fleet$/, view: fleetView },
   { pattern: /^run\/([^/]+)$/, view: runView },
+  { pattern: /^run\/([^/]+)\/choices$/, view: choicesView },
   { pattern: /^run\/([^/]+)\/step\/(\d+)$/, view: stepView },
   { pattern: /^episode\/([^/]+)$/, view: episodeView },
   { pattern: /^episode\/([^/]+)\/items$/, view: itemListView },

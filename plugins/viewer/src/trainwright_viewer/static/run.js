@@ -77,6 +77,7 @@ function runControls(runPages) {
   const setOverlay = (otherId) => setQuery({ with: otherId });
   return controls(
     link("This run's episodes", "episodes", { run: run.id }),
+    link("What the agent chose", `run/${run.id}/choices`),
     others.length > 0 && dropdown("Overlay", overlaidRun?.id, others, setOverlay, { emptyLabel: "none" }),
     overlaidRun &&
       el("span", {}, "Dotted lines are ", link(overlaidRun.id, `run/${overlaidRun.id}`), badges(overlaidRun)),
