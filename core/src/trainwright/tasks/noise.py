@@ -1,4 +1,4 @@
-"""Makes some of a job's demonstrations wrong, as those of a weak teacher or a careless annotator would be."""
+"""Makes some of a job's demonstrations wrong, as those of a weak teacher would be."""
 
 from collections.abc import Mapping
 

@@ -17,9 +17,9 @@ from trainwright import (
     Task,
     TrainwrightError,
     paired_interval,
-    together,
 )
 from trainwright_evidence.agents import raise_if_over_budget
+from trainwright_evidence.progress import with_progress
 
 # This text is part of each control job's hash, so a change to it would make existing homes train the jobs again.
 _CONTROL_RUBRICS = {
@@ -88,7 +88,8 @@ async def run_controls(engine: Engine, task: Task) -> ControlResults:
         **control_jobs_for(reference_job, engine.registry.get("environment", task.environment)()),
     }
     seed = engine.settings.seed
-    episodes = await together(engine.run_job(task, job, seed, author=name) for name, job in jobs.items())
+    runs = [engine.run_job(task, job, seed, author=name) for name, job in jobs.items()]
+    episodes = await with_progress(engine, "jobs", runs)
     raise_if_over_budget(episodes)
     reference = episodes[0]
     if reference.status == "infra_failed":

@@ -16,8 +16,8 @@ from trainwright_evidence.estimates import (
     estimate_rate,
     pseudo_values,
 )
-from trainwright_evidence.grid import with_progress
 from trainwright_evidence.players import Player, load_player
+from trainwright_evidence.progress import with_progress
 from trainwright_evidence.ranges import possible_range
 
 

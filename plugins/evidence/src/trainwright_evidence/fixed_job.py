@@ -5,7 +5,8 @@ from typing import Self
 
 from trainwright import ConfigError, Engine, Episode, Hyperparameters, Task
 from trainwright_evidence.agents import episode_seed
-from trainwright_evidence.grid import Grid, with_progress
+from trainwright_evidence.grid import Grid
+from trainwright_evidence.progress import with_progress
 from trainwright_evidence.tasks import load_tasks, training_specs
 
 Rewards = Mapping[Hyperparameters, float]

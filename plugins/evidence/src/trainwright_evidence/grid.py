@@ -1,10 +1,6 @@
 """Runs the points of the `[grid]` table as episodes. No point is run twice for one task and seed in a home."""
 
 import asyncio
-import itertools
-import time
-from collections.abc import Awaitable, Sequence
-from typing import TypeVar
 
 from trainwright import (
     ConfigError,
@@ -13,15 +9,11 @@ from trainwright import (
     HyperparameterPolicy,
     Hyperparameters,
     InfrastructureFault,
-    Progress,
     Task,
     digest,
     grid_points,
-    together,
 )
 from trainwright_evidence.agents import MAX_CONCURRENT_EPISODES, episode_key, raise_if_over_budget
-
-_T = TypeVar("_T")
 
 
 class Grid:
@@ -61,17 +53,3 @@ class Grid:
             fitting = [point for point in self.points if point.fits(task)]
             self._job_hashes[name] = {point: digest(point.job_files(family, task)) for point in fitting}
         return self._job_hashes[name]
-
-
-async def with_progress(engine: Engine, stage: str, work: Sequence[Awaitable[_T]]) -> list[_T]:
-    """Await all of the work at once, and report how much of it has finished."""
-    started, finished = time.monotonic(), itertools.count(1)
-
-    async def report_after(awaitable: Awaitable[_T]) -> _T:
-        result = await awaitable
-        done = next(finished)
-        seconds_left = (time.monotonic() - started) * (len(work) - done) / done
-        engine.on_progress("", Progress(stage=stage, step=done, steps=len(work), seconds_left=seconds_left))
-        return result
-
-    return await together(map(report_after, work))

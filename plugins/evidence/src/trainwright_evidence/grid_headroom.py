@@ -8,7 +8,8 @@ from typing import Any
 from trainwright import ConfigError, Engine, Task
 from trainwright_evidence.agents import episode_seed
 from trainwright_evidence.fixed_job import choose_fixed_job, fixed_job_for, score_grid
-from trainwright_evidence.grid import Grid, with_progress
+from trainwright_evidence.grid import Grid
+from trainwright_evidence.progress import with_progress
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from trainwright import (
 from trainwright_evidence.agents import LoadedAgent, load_agent, raise_if_over_budget
 from trainwright_evidence.estimates import pseudo_values
 from trainwright_evidence.players import resolve_player
+from trainwright_evidence.progress import with_progress
 from trainwright_evidence.variance import VarianceAnalysis, analyse_variance
 
 _MAX_EPISODES_PER_JOB = 4
@@ -62,7 +63,8 @@ async def measure_noise(engine: Engine, task: Task, agent: str | Checkpoint, job
     first_seed, *other_seeds = (derive_seed("noise", engine.settings.seed, number) for number in range(seeds))
     async with load_agent(engine, resolve_player(engine, agent)) as loaded:
         originals = await _collect_distinct_jobs(loaded, task, jobs, first_seed)
-    by_job = await together(_repeat_with_seeds(engine, task, episode, other_seeds) for episode in originals)
+    repeats = [_repeat_with_seeds(engine, task, episode, other_seeds) for episode in originals]
+    by_job = await with_progress(engine, "jobs repeated with other seeds", repeats)
     _require_rewards([episode for episodes in by_job for episode in episodes])
 
     values = [[pseudo_values(episode, engine.reward, "reward") or () for episode in episodes] for episodes in by_job]

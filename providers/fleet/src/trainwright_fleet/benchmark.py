@@ -2,9 +2,20 @@
 
 import asyncio
 import statistics
+import time
 from dataclasses import dataclass
 
-from trainwright import ConfigError, Engine, Episode, InfrastructureFault, OverBudget, Task, derive_seed, digest
+from trainwright import (
+    ConfigError,
+    Engine,
+    Episode,
+    InfrastructureFault,
+    OverBudget,
+    Progress,
+    Task,
+    derive_seed,
+    digest,
+)
 from trainwright_fleet.config import FleetConfig, Rung
 
 _FINISHED_BENCHMARKS = "finished benchmarks"
@@ -39,11 +50,14 @@ async def measure_ladder(engine: Engine) -> list[Measurement]:
     tasks = [task.model_copy(update={"models": (model,), "max_jobs": 1}) for model in task.models]
     measurements: list[Measurement] = []
     number = int(engine.home.fact(_FINISHED_BENCHMARKS) or 0)
-    for rung in config.ladder_for(engine.trainer.gpus):
+    ladder, started = config.ladder_for(engine.trainer.gpus), time.monotonic()
+    for finished, rung in enumerate(ladder, 1):
         only_this_rung = {"ladder": [rung.model_dump()], "wait_minutes": min(config.wait_minutes, _MAX_WAIT_MINUTES)}
         async with engine.variant(provider=selection.model_copy(update=only_this_rung)) as variant:
             episodes = await asyncio.gather(*(_run_job(variant, model_task, rung, number) for model_task in tasks))
         measurements += [_measurement(engine, episode, rung) for episode in episodes]
+        seconds_left = (time.monotonic() - started) * (len(ladder) - finished) / finished
+        engine.on_progress("", Progress(stage="rungs", step=finished, steps=len(ladder), seconds_left=seconds_left))
     engine.home.note(_FINISHED_BENCHMARKS, str(number + 1))
     return measurements
 
