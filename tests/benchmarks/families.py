@@ -1,6 +1,6 @@
-"""Runs each family's reference job at the `tiny` level, and prints its scores on the test split as a Markdown table.
+"""Runs each family's reference job, and prints its scores on the test split as a Markdown table.
 
-Usage: families.py HOME [FAMILY ...]
+Usage: families.py HOME LEVEL [FAMILY ...]
 
 A new home draws a new eval seed. If the benchmark is interrupted, run it with the same home to resume it.
 """
@@ -13,11 +13,11 @@ import trainwright as tw
 FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meeting_slot", "triage", "code_repair")
 
 
-async def main(home, families):
+async def main(home, level, families):
     print("| Family | Baseline | Reference job | Uplift | 95% interval | Also trained on |\n|---|---|---|---|---|---|")
     async with tw.Engine(tw.Settings(home=home, eval={"split": "test"})) as engine:
         for family in families:
-            task = engine.task(family)
+            task = engine.task(f"{family}:{level}")
             episode = await engine.run_episode(task, engine.policy(task, 0), 0)
             assert episode.status == "completed", episode.error
             low, high = episode.uplift_ci
@@ -33,4 +33,4 @@ async def main(home, families):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], sys.argv[2:] or FAMILIES))
+    asyncio.run(main(sys.argv[1], sys.argv[2], sys.argv[3:] or FAMILIES))
