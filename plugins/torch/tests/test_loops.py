@@ -184,6 +184,20 @@ async def test_an_agent_that_chooses_hyperparameters_imitates_only_points_that_t
     assert "Untrained score: 0.2" in trajectory.read_text()
 
 
+async def test_an_untrained_agent_that_keeps_to_the_grid_submits_only_its_points(train_agent, lab):
+    grid = "grid={stages=['grpo'], steps_percents=[100], learning_rates=[1e-4, 1e-3], ranks=[8], rubric_weights=[0]}"
+    outer = ["interface=hyperparameters", "keep_to_grid=true", "warm_start_steps=0", "group_size=8", "max_tokens=128"]
+    run = await train_agent(1, grid, *(f"outer.{setting}" for setting in outer))
+    (step,) = run["steps"]
+    with tw.Archive(lab.home) as archive:
+        episodes = [archive.episode(episode_id) for episode_id in step["episode_ids"]]
+    messages = [message for episode in episodes for message in read_json_lines(Path(episode.path, "trajectory.jsonl"))]
+    replies = [message["content"] for message in messages if message["role"] == "assistant"]
+    assert len(replies) == 8
+    assert set(replies) == {"submit_job(grpo, 100, 0.0001, 8, 0.0)", "submit_job(grpo, 100, 0.001, 8, 0.0)"}
+    assert step["metrics"]["samples_trained"] == 8 and step["metrics"]["logprob_gap"] < 1e-3
+
+
 def test_the_agent_is_trained_on_episodes_that_run_experiments(lab, tmp_path):
     lab.allow(max_jobs=2)
     agent = make_experimenter(tmp_path, compact)

@@ -90,4 +90,5 @@ def grid_points(grid: GridSettings) -> list[Hyperparameters]:
     """Return every combination of the grid's values."""
     axes = (grid.stages, grid.steps_percents, grid.learning_rates, grid.ranks, grid.rubric_weights)
     names = list(Hyperparameters.model_fields)
-    return [Hyperparameters(**dict(zip(names, values, strict=True))) for values in itertools.product(*axes)]
+    points = (dict(zip(names, values, strict=True)) for values in itertools.product(*axes))
+    return [Hyperparameters.model_validate(point) for point in points]

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from trainwright import (
     DIALECTS,
     CallFormat,
+    ConfigError,
     Engine,
     Message,
     Policy,
     Profile,
     Tool,
+    ToolCall,
     Turn,
     charge,
+    grid_points,
     installed_call_formats,
 )
 from trainwright_models import checked
@@ -28,16 +31,35 @@ async def load_agent(engine: Engine, config: OuterConfig) -> Learner:
     return await in_model_thread(Learner, model, config)
 
 
-class AgentPolicy(SampledPolicy):
-    """The agent's policy for one episode. It reports each turn's tokens to the ledger, at no cost in dollars."""
+def allowed_replies(engine: Engine, learner: Learner, config: OuterConfig) -> list[str]:
+    """Return the call for each point of the grid if the agent must keep to the grid, and otherwise an empty list.
 
-    def __init__(self, sampler: Sampler, config: OuterConfig, seed: int, *, greedy: bool = False) -> None:
+    Raises ConfigError for a model that calls tools in its own format, since only the compact dialect can be restricted.
+    """
+    if not config.keep_to_grid:
+        return []
+    if learner.source.dialect != "compact":
+        raise ConfigError(f"{config.model} has its own format for tool calls, so set outer.keep_to_grid = false")
+    calls = [ToolCall("submit_job", point.model_dump()) for point in grid_points(engine.settings.grid)]
+    return [DIALECTS["compact"].write(call, ()) for call in calls]
+
+
+class AgentPolicy(SampledPolicy):
+    """The agent's policy for one episode. It reports each turn's tokens to the ledger, at no cost in dollars.
+
+    If `replies` is not empty, every reply is one of them.
+    """
+
+    def __init__(
+        self, sampler: Sampler, config: OuterConfig, seed: int, replies: Sequence[str] = (), *, greedy: bool = False
+    ) -> None:
         super().__init__(
             sampler,
             temperature=0 if greedy else config.temperature,
             max_tokens=config.max_tokens,
             context_tokens=config.context_tokens,
             seed=seed,
+            choices=replies,
         )
         self.profile = config.profile(sampler.learner.source)
 

@@ -1,8 +1,8 @@
 """The config tables of this package's plugins. This module must not import torch."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from trainwright import Model, Profile, Table
 
@@ -36,13 +36,15 @@ class OuterConfig(Runtime):
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
     """AdamW's learning rate for the outer steps."""
     method: Literal["grpo", "best_of_group"] = "grpo"
-    """How the agent learns. `best_of_group` is supervised training on the best episodes of each group."""
+    """How the agent learns. `best_of_group` is supervised training on the best episode of each group."""
+    updates_per_step: int = Field(default=1, ge=1, le=1000)
+    """The number of optimizer updates on each step's episodes. Jobs are dear, and more updates learn more from each."""
     entropy_bonus: float = Field(default=0.0, ge=0, le=1)
     """The reward that training adds for each nat of an episode's surprise, which keeps the agent trying other jobs."""
     max_kl: float = Field(default=0.5, ge=0)
-    """The most that one update may change the agent, as a KL divergence in nats for an episode.
+    """The most that one step may change the agent, as a KL divergence in nats for an episode.
 
-    A larger update is halved until it fits. With 0, updates are not checked.
+    A larger change is halved until it fits. With 0, steps are not checked.
     """
     temperature: float = Field(default=1.0, gt=0, le=10)
     """The agent's sampling temperature."""
@@ -67,6 +69,11 @@ class OuterConfig(Runtime):
     With `hyperparameters`, it is shown the task's facts, and it chooses the stages, steps, learning rate, rank and
     rubric weight in one call. With `files`, it edits the workspace.
     """
+    keep_to_grid: bool = False
+    """Whether the agent can write only the points of `[grid]`. This needs `interface = "hyperparameters"`.
+
+    It then has one turn, and cannot make a malformed call, so all that it learns is which job to choose.
+    """
     warm_start_steps: int = Field(default=30, ge=0)
     """The number of steps in which a new agent imitates the `search` agent, or random points of `[grid]`.
 
@@ -77,6 +84,12 @@ class OuterConfig(Runtime):
     warm_start_learning_rate: float = Field(default=1e-3, gt=0, le=1)
     """The learning rate of the first imitation step. It decays linearly towards zero."""
 
+    @model_validator(mode="after")
+    def _check_interface(self) -> Self:
+        if self.keep_to_grid and self.interface != "hyperparameters":
+            raise ValueError('keep_to_grid needs interface = "hyperparameters"')
+        return self
+
     def profile(self, model: Model) -> Profile:
         """Return the profile that tells the engine how to prompt `model` as the agent."""
         return Profile(
@@ -86,5 +99,5 @@ class OuterConfig(Runtime):
             brief=self.brief,
             interface=self.interface,
             workspace="starter" if self.brief else "blank",
-            max_turns=self.max_turns,
+            max_turns=1 if self.keep_to_grid else self.max_turns,
         )

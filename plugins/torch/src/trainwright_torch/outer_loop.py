@@ -8,13 +8,13 @@ from pathlib import Path
 import torch
 
 from trainwright import Engine, Episode, Group, Progress, Task, TrainwrightError, Turn, together
-from trainwright_torch.agent import AgentPolicy, load_agent
+from trainwright_torch.agent import AgentPolicy, allowed_replies, load_agent
 from trainwright_torch.completion import DivergenceError
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.imitation import imitate_random_jobs
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
-from trainwright_torch.outer_update import RewardedGroup, update_agent
+from trainwright_torch.outer_update import RewardedEpisode, update_agent
 from trainwright_torch.sampler import Sampler
 
 _OPTIMIZER_FILE = "optimizer.pt"
@@ -38,6 +38,7 @@ class OuterLoop:
 
     _learner: Learner
     _optimizer: torch.optim.Optimizer
+    _replies: Sequence[str]
 
     def __init__(self, engine: Engine, config: OuterConfig) -> None:
         self._engine = engine
@@ -55,6 +56,7 @@ class OuterLoop:
             return
         self._report(Progress(stage="loading the agent"))
         self._learner = await load_agent(self._engine, self._config)
+        self._replies = allowed_replies(self._engine, self._learner, self._config)
         try:
             await self._load_or_initialize(finished_steps)
             started = time.monotonic()
@@ -103,9 +105,10 @@ class OuterLoop:
         episodes = _episodes_in(groups)
         self._raise_if_nothing_was_rewarded(episodes, step)
 
-        rewarded = list(map(_rewarded_turns, groups))
+        rewarded = list(map(_rewarded_episodes, groups))
+        choices = Sampler(self._learner).token_choices(self._replies) if self._replies else None
         started = time.monotonic()
-        metrics = await in_model_thread(update_agent, self._learner, self._optimizer, rewarded, config)
+        metrics = await in_model_thread(update_agent, self._learner, self._optimizer, rewarded, config, choices)
         run.charge(0.0, seconds=time.monotonic() - started)
 
         held_out_groups = await self._play_groups(run.held_out_at(step), seed_label="held out")
@@ -146,7 +149,8 @@ class OuterLoop:
 
         async def play(group_index: int, episode_index: int) -> _PlayedEpisode:
             task, training_seed = tasks_and_seeds[group_index]
-            policy = AgentPolicy(sampler, self._config, self._run.seed("agent", seed_label, group_index, episode_index))
+            seed = self._run.seed("agent", seed_label, group_index, episode_index)
+            policy = AgentPolicy(sampler, self._config, seed, self._replies)
             episode = await self._engine.run_episode(task, policy, training_seed)
             return _PlayedEpisode(episode, policy.transcript.turns)
 
@@ -172,9 +176,13 @@ def _episodes_in(groups: Sequence[Sequence[_PlayedEpisode]]) -> list[Episode]:
     return [played.episode for group in groups for played in group]
 
 
-def _rewarded_turns(group: Sequence[_PlayedEpisode]) -> RewardedGroup:
-    """Return the turns and the reward of each episode that has a reward.
+def _rewarded_episodes(group: Sequence[_PlayedEpisode]) -> list[RewardedEpisode]:
+    """Return those episodes of a group that have a reward.
 
     An episode without a reward is left out of its group. Counting it as zero would teach that its job was bad.
     """
-    return [(played.turns, played.episode.reward) for played in group if played.episode.reward is not None]
+    return [
+        RewardedEpisode(played.turns, played.episode.reward, played.episode.passed)
+        for played in group
+        if played.episode.reward is not None
+    ]

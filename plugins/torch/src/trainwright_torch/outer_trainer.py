@@ -52,13 +52,13 @@ class LocalOuterTrainer(OuterTrainer):
     @contextlib.asynccontextmanager
     async def serve(self, engine: Engine, checkpoint: Checkpoint) -> AsyncIterator[Callable[[int], Policy]]:
         """Load a checkpoint, and yield a function that makes one episode's policy from a seed."""
-        from trainwright_torch.agent import AgentPolicy, load_agent
+        from trainwright_torch.agent import AgentPolicy, allowed_replies, load_agent
         from trainwright_torch.sampler import Sampler
 
         learner = await load_agent(engine, self.config)
         learner.load_adapter(checkpoint.path, trainable=False)
-        sampler = Sampler(learner, threaded=True)
-        yield lambda seed: AgentPolicy(sampler, self.config, seed, greedy=self.config.greedy_when_scored)
+        sampler, replies = Sampler(learner, threaded=True), allowed_replies(engine, learner, self.config)
+        yield lambda seed: AgentPolicy(sampler, self.config, seed, replies, greedy=self.config.greedy_when_scored)
 
     async def export(self, engine: Engine, checkpoint: Checkpoint, folder: Path) -> Profile:
         """Copy the checkpoint's PEFT adapter, without its optimizer state, and return the agent's profile."""

@@ -3,10 +3,12 @@
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
 from trainwright import Turn
+from trainwright_torch.choices import TokenChoices
 from trainwright_torch.config import OuterConfig
 from trainwright_torch.grpo import add_reference_logprobs, grpo_step, supervised_step
 from trainwright_torch.learner import Learner
@@ -14,33 +16,58 @@ from trainwright_torch.samples import Sample, samples_from_group, samples_from_t
 
 _MAX_GRAD_NORM = 1.0
 _MOST_HALVINGS = 10
+_MOST_REWARDED_SURPRISE = 10.0
+"""Surprise has no bound, so without this limit the entropy bonus would pay more for nonsense than any job earns."""
 
-RewardedGroup = Sequence[tuple[Sequence[Turn], float]]
-"""The turns and the reward of each episode of one group."""
+
+class RewardedEpisode(NamedTuple):
+    """The agent's turns in one episode, and what came of them."""
+
+    turns: Sequence[Turn]
+    reward: float
+    has_valid_job: bool
 
 
 def update_agent(
-    learner: Learner, optimizer: torch.optim.Optimizer, groups: Sequence[RewardedGroup], config: OuterConfig
+    learner: Learner,
+    optimizer: torch.optim.Optimizer,
+    groups: Sequence[Sequence[RewardedEpisode]],
+    config: OuterConfig,
+    choices: TokenChoices | None = None,
 ) -> dict[str, float]:
     """Train on the groups, shrink the update if it has changed the agent too much, and return the metrics.
 
-    Raises DivergenceError if the loss or the gradient is not finite.
+    `choices` are the replies to which sampling was restricted, if it was. Raises DivergenceError if the loss or the
+    gradient is not finite.
     """
-    episodes = [turns for group in groups for turns, _ in group]
-    # Paying for surprise keeps several jobs in play until one is clearly better. On average, surprise is the entropy.
-    with_bonus = [
-        [(turns, reward + config.entropy_bonus * _surprise(turns)) for turns, reward in group] for group in groups
-    ]
+    episodes = [episode.turns for group in groups for episode in group]
     before = [parameter.detach().clone() for parameter in learner.trainable_parameters()]
-    if config.method == "grpo":
-        samples = [sample for group in with_bonus for sample in samples_from_group(group)]
-        metrics = grpo_step(learner, optimizer, samples, config.temperature, _MAX_GRAD_NORM)
-    else:
-        samples = [sample for group in with_bonus for sample in _samples_of_best(group)]
-        metrics = supervised_step(learner, optimizer, samples, _MAX_GRAD_NORM) | {"samples_trained": len(samples)}
+    samples = [sample for group in groups for sample in _samples_to_train(group, config)]
+    all_samples = [sample for turns in episodes for sample in samples_from_turns(turns, advantage=0.0)]
+    for sample in (*samples, *all_samples):
+        sample.choices = choices
+    # Only the first update sees the weights that sampled the episodes, so its metrics describe the step.
+    metrics = _update_once(learner, optimizer, samples, config)
+    for _ in range(config.updates_per_step - 1):
+        _update_once(learner, optimizer, samples, config)
     if config.max_kl:
-        metrics |= _limit_update(learner, before, episodes, config)
+        metrics |= _limit_update(learner, before, all_samples, len(episodes), config)
     return {**metrics, "entropy": statistics.fmean(map(_surprise, episodes))}
+
+
+def _update_once(
+    learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample], config: OuterConfig
+) -> dict[str, float]:
+    if config.method == "grpo":
+        return grpo_step(learner, optimizer, samples, config.temperature, _MAX_GRAD_NORM)
+    return supervised_step(learner, optimizer, samples, _MAX_GRAD_NORM) | {"samples_trained": len(samples)}
+
+
+def _reward_with_bonus(episode: RewardedEpisode, config: OuterConfig) -> float:
+    """Paying for surprise keeps several jobs in play until one is clearly better. Its mean is the entropy."""
+    if not episode.has_valid_job:
+        return episode.reward
+    return episode.reward + config.entropy_bonus * min(_surprise(episode.turns), _MOST_REWARDED_SURPRISE)
 
 
 def _surprise(turns: Sequence[Turn]) -> float:
@@ -48,22 +75,24 @@ def _surprise(turns: Sequence[Turn]) -> float:
     return -math.fsum(logprob for turn in turns for logprob in turn.logprobs)
 
 
-def _samples_of_best(group: RewardedGroup) -> list[Sample]:
-    """Return the samples of the episodes with the highest reward, or none if all the rewards are equal."""
-    rewards = [reward for _, reward in group]
-    if len(set(rewards)) < 2:
+def _samples_to_train(group: Sequence[RewardedEpisode], config: OuterConfig) -> list[Sample]:
+    """Return the samples of the whole group for GRPO, and otherwise those of its best episode with a valid job."""
+    if config.method == "grpo":
+        return samples_from_group([(episode.turns, _reward_with_bonus(episode, config)) for episode in group])
+    # A group whose episodes all agree counts too. Without it, the few tasks still in doubt would overwrite the rest.
+    valid = [episode for episode in group if episode.has_valid_job]
+    if not valid:
         return []
-    best = [turns for turns, reward in group if reward == max(rewards)]
-    return [sample for turns in best for sample in samples_from_turns(turns, advantage=1.0)]
+    best = max(valid, key=lambda episode: _reward_with_bonus(episode, config))
+    return samples_from_turns(best.turns, advantage=1.0)
 
 
 def _limit_update(
-    learner: Learner, before: Sequence[torch.Tensor], episodes: Sequence[Sequence[Turn]], config: OuterConfig
+    learner: Learner, before: Sequence[torch.Tensor], samples: Sequence[Sample], episodes: int, config: OuterConfig
 ) -> dict[str, float]:
     """Halve the update until its KL divergence is at most `max_kl`, and undo it if that does not help."""
-    samples = [sample for turns in episodes for sample in samples_from_turns(turns, advantage=0.0)]
     for halvings in range(_MOST_HALVINGS):
-        if (kl := _total_kl(learner, samples, config.temperature) / len(episodes)) <= config.max_kl:
+        if (kl := _total_kl(learner, samples, config.temperature) / episodes) <= config.max_kl:
             return {"kl": kl, "update_kept": 0.5**halvings}
         for parameter, earlier in zip(learner.trainable_parameters(), before, strict=True):
             parameter.data.lerp_(earlier, 0.5)
