@@ -39,6 +39,7 @@ def update(learner, rewards, learning_rate=1e-3, has_valid_job=True, **config):
     ]
     optimizer = torch.optim.AdamW(learner.trainable_parameters(), learning_rate, weight_decay=0)
     metrics = update_agent(learner, optimizer, [group], OuterConfig(**config))
+    assert optimizer.param_groups[0]["lr"] == learning_rate
     return metrics, {token: logprob - before[token] for token, logprob in logprobs(learner).items()}
 
 
@@ -98,7 +99,7 @@ def test_no_surprise_outweighs_a_much_better_job(learner):
 @pytest.mark.parametrize("method", ["grpo", "best_of_group"])
 def test_more_updates_learn_more_from_the_same_episodes(toy, method):
     gains = []
-    for updates in (1, 3):
+    for updates in (1, 5):
         learner = new_learner(toy)
         metrics, gain = update(learner, [(GOOD, 1.0), (BAD, 0.0)], 1e-4, method=method, updates_per_step=updates)
         assert metrics.get("logprob_gap", 0) < 1e-4

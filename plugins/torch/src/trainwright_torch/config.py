@@ -38,7 +38,7 @@ class OuterConfig(Runtime):
     method: Literal["grpo", "best_of_group"] = "grpo"
     """How the agent learns. `best_of_group` is supervised training on the best episode of each group."""
     updates_per_step: int = Field(default=1, ge=1, le=1000)
-    """The number of optimizer updates on each step's episodes. Jobs are dear, and more updates learn more from each."""
+    """The number of optimizer updates on each step's episodes. Over these, the learning rate decays linearly."""
     entropy_bonus: float = Field(default=0.0, ge=0, le=1)
     """The reward that training adds for each nat of an episode's surprise, which keeps the agent trying other jobs."""
     max_kl: float = Field(default=0.5, ge=0)

@@ -46,13 +46,24 @@ def update_agent(
     all_samples = [sample for turns in episodes for sample in samples_from_turns(turns, advantage=0.0)]
     for sample in (*samples, *all_samples):
         sample.choices = choices
-    # Only the first update sees the weights that sampled the episodes, so its metrics describe the step.
-    metrics = _update_once(learner, optimizer, samples, config)
-    for _ in range(config.updates_per_step - 1):
-        _update_once(learner, optimizer, samples, config)
+    metrics = _train(learner, optimizer, samples, config)
     if config.max_kl:
         metrics |= _limit_update(learner, before, all_samples, len(episodes), config)
     return {**metrics, "entropy": statistics.fmean(map(_surprise, episodes))}
+
+
+def _train(
+    learner: Learner, optimizer: torch.optim.Optimizer, samples: Sequence[Sample], config: OuterConfig
+) -> dict[str, float]:
+    """Make the step's updates. Return the metrics of the first, which alone sees the weights that were sampled from."""
+    (settings,) = optimizer.param_groups
+    full_rate, metrics = settings["lr"], []
+    for update in range(config.updates_per_step):
+        # At a constant rate, the last update could leave the agent far from what the others had taught it.
+        settings["lr"] = full_rate * (1 - update / config.updates_per_step)
+        metrics.append(_update_once(learner, optimizer, samples, config))
+    settings["lr"] = full_rate
+    return metrics[0]
 
 
 def _update_once(
