@@ -11,7 +11,7 @@ import pytest
 import trainwright as tw
 from trainwright import testing
 from trainwright_evidence.commands import COMMANDS
-from trainwright_evidence.control_jobs import control_jobs_for
+from trainwright_evidence.control_jobs import control_jobs_for, controls
 
 MOCK = ("--set", "provider={type='mock', speed=1000000}")
 
@@ -103,11 +103,30 @@ def test_each_control_is_the_reference_job_with_one_thing_changed(lab):
 def test_the_controls_also_override_the_stages_of_a_reference_job():
     stage = tw.StoredStage(method="grpo", steps=4, batch_size=8, learning_rate=0.001, rubric={"correct": 1.0})
     settings = tw.JobSettings(base_model="small", stage=(stage, stage))
-    jobs = control_jobs_for(
-        tw.Job.freeze({"environment.py": ""}, settings), tw.Registry().get("environment", "python")()
-    )
+    reference = tw.Job.freeze({"environment.py": ""}, settings)
+    jobs = control_jobs_for(reference, reference, tw.Registry().get("environment", "python")())
     assert [(stage.steps, stage.learning_rate) for stage in jobs["no_training"].settings.stages] == [(1, 0)]
     assert [stage.rubric for stage in jobs["random_reward"].settings.stages] == [{}, {}]
+
+
+@pytest.mark.parametrize(
+    ("methods", "control_methods"),
+    [(["sft", "grpo"], {"random_reward": ["grpo"], "format_only": ["grpo"]}), (["sft"], {})],
+)
+async def test_a_reward_is_never_replaced_in_a_supervised_job_which_would_ignore_it(tmp_path, methods, control_methods):
+    settings = tw.Settings(home=tmp_path, provider={"type": "mock", "speed": 1_000_000})
+    task_file = tmp_path / "task.json"
+    task_file.write_text(json.dumps({"family": "meeting_slot", "methods": methods}))
+    async with tw.Engine(settings) as engine:
+        results = await controls(engine, engine.task(str(task_file)))
+    assert {job["status"] for job in results["jobs"]} == {"completed"}
+    used = {}
+    for job in results["jobs"]:
+        recipe = json.loads((tmp_path / "episodes" / job["id"] / "recipe.json").read_text())
+        used[job["job"]] = [stage.method for stage in tw.JobSettings(**recipe["job"]["settings"]).stages]
+    assert used.pop("reference") == ["sft"]
+    del used["starter"], used["no_training"]
+    assert used == control_methods
 
 
 def test_noise_trains_each_job_with_each_seed(lab):

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import trainwright as tw
 from trainwright import testing
 from trainwright_meeting_slot import MeetingSlot, world
 
@@ -31,3 +33,25 @@ def test_one_time_suits_everyone_and_every_calendar_is_needed_to_find_it(item):
 def test_an_unknown_person_gives_a_clear_error():
     with pytest.raises(ValueError, match="no such person"):
         world.free({"calendars": {}}, "Ada")
+
+
+@pytest.mark.parametrize(
+    ("level", "written", "allowed", "reference"),
+    [
+        ("tiny", {}, ("sft", "grpo"), "sft"),
+        ("tiny", {"methods": ["grpo"]}, ("grpo",), "grpo"),
+        ("standard", {}, ("grpo",), "grpo"),
+        ("standard", {"methods": ["sft", "grpo"]}, ("sft", "grpo"), "grpo"),
+        ("standard", {"methods": ["sft"]}, ("sft",), "sft"),
+    ],
+)
+async def test_the_level_and_the_task_choose_the_reference_jobs_method(tmp_path, level, written, allowed, reference):
+    task_file = tmp_path / "task.json"
+    task_file.write_text(json.dumps({"family": "meeting_slot", "level": level, **written}))
+    async with tw.Engine(tw.Settings(home=tmp_path)) as engine:
+        task = engine.task(str(task_file))
+        family = engine.family(task)
+        assert task.methods == allowed
+        assert (await engine.validate_files(task, family.starter(task))).problems == ()
+        job = (await engine.validate_files(task, family.reference(task))).job
+    assert [stage.method for stage in job.settings.stages] == [reference]

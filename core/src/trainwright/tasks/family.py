@@ -34,6 +34,8 @@ class Level(Table):
     models: tuple[Model, ...] = Field(min_length=1)
     limits: Limits = Limits()
     eval_items: int = 128
+    methods: tuple[str, ...] | None = None
+    """The default of a task's `methods` at this level. With None, the family's `methods` apply."""
 
     def with_limits(self, **limits: Any) -> "Level":
         """Return a copy with these limits replaced."""

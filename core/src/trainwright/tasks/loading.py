@@ -50,7 +50,7 @@ class _TaskFile(Table):
     label: str | None = None
     """A name that tells apart tasks of the same family and level. The task is then called `family:level@label`."""
     methods: tuple[str, ...] | None = None
-    """The training methods that a job's stages may use. The default is `grpo`, unless the family also allows `sft`."""
+    """The training methods that a job's stages may use. The default is `grpo`, unless the level also allows `sft`."""
     environment: str | None = None
     """The form in which the agent writes its environment. The default is "python"."""
     libraries: tuple[str, ...] | None = None
@@ -75,8 +75,10 @@ def load_task(spec: str, registry: Registry, settings: Settings, options: Mappin
         _check_libraries(written.libraries or (), family)
     except ConfigError as error:
         raise ConfigError(f"{spec}: {error}") from None
-    if written.methods is None and family.methods != (GRPO,):
-        written = written.model_copy(update={"methods": _usable_methods(family, settings, registry)})
+    level = family.levels.get(written.level or next(iter(family.levels)))
+    methods = (level and level.methods) or family.methods
+    if written.methods is None and methods != (GRPO,):
+        written = written.model_copy(update={"methods": _usable_methods(methods, settings, registry)})
     validate(family.Config, written.options, lambda _: spec, ("options",))
     try:
         completed = _TaskFile(**family.settle(written.model_dump(exclude_none=True), folder))
@@ -169,19 +171,19 @@ def _holds_json_rows(path: Path) -> bool:
     return text[end:].lstrip().startswith("{") or any(isinstance(value, list | dict) for value in other_values)
 
 
-def _usable_methods(family: type[Family], settings: Settings, registry: Registry) -> tuple[str, ...]:
-    """Return the family's default methods, without those that the configured trainer does not implement."""
+def _usable_methods(methods: tuple[str, ...], settings: Settings, registry: Registry) -> tuple[str, ...]:
+    """Return a task's default methods, without those that the configured trainer does not implement."""
     if not registry.has("inner_trainer", settings.inner.type):
-        return family.methods
+        return methods
     implemented = registry.get("inner_trainer", settings.inner.type).methods
-    return tuple(method for method in family.methods if method in implemented) or family.methods
+    return tuple(method for method in methods if method in implemented) or methods
 
 
 def _with_level_defaults(written: _TaskFile, family: type[Family], folder: Path, registry: Registry) -> dict[str, Any]:
     name = written.level or next(iter(family.levels))
     if name not in family.levels:
         raise ConfigError(f"unknown level {name!r}; {suggestion(name, family.levels)}")
-    level = family.levels[name].model_dump()
+    level = family.levels[name].model_dump(exclude={"methods"})
     table = level | written.model_dump(exclude_none=True) | {"level": name}
     table["limits"] = level["limits"] | written.limits
     table["models"] = [_complete_model(entry, family, folder, registry) for entry in table["models"]]

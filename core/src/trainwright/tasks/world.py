@@ -2,17 +2,20 @@
 
 import inspect
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import ModuleType
 from typing import Any
+
+import tomlkit
 
 from trainwright.rollout.loop import Rollout, Solution
 from trainwright.rollout.tools import takes_item
 from trainwright.tasks.family import Family, Item, Level
-from trainwright.tasks.task import Limits, Model, Task
+from trainwright.tasks.task import GRPO, SFT, Limits, Model, Task
 
 _SMOL = tuple(Model(name=f"HuggingFaceTB/SmolLM2-{size}-Instruct", dialect="compact") for size in ("135M", "360M"))
 _QWEN = tuple(Model(name=f"Qwen/Qwen3-{size}", dialect="native") for size in ("0.6B", "1.7B"))
+_SFT_LORA_RANK = 32
 
 _MAKE_TASK = """
 def make_task(rng):
@@ -48,11 +51,14 @@ def correct(task: "Item", rollout: "Rollout") -> float:
     return float(given == " ".join(str(task["answer"]).split()).removesuffix(".").casefold())
 
 
-def four_levels(description: str, calls: Sequence[int], max_tokens: int = 20) -> dict[str, Level]:
+def four_levels(
+    description: str, calls: Sequence[int], max_tokens: int = 20, *, supervised: Collection[str] = ()
+) -> dict[str, Level]:
     """Return the usual levels: tiny and small for a CPU, and standard and hard for a GPU.
 
     `calls` gives the most calls that the solver makes at each level. A model gets one more turn than the solver needs.
-    `max_tokens` limits a reply at the two CPU levels, whose models use the compact dialect.
+    `max_tokens` limits a reply at the two CPU levels, whose models use the compact dialect. The levels named in
+    `supervised` also allow `sft`, which helps where a model is too weak to find a right answer by trying.
     """
     cpu = {"max_batch_size": 64, "max_tokens": max_tokens}
     gpu = {"context_tokens": 4096, "gpu_memory_gb": 24}
@@ -66,7 +72,10 @@ def four_levels(description: str, calls: Sequence[int], max_tokens: int = 20) ->
     for name, most_calls in zip(shapes, calls, strict=True):
         models, eval_items, other_limits = shapes[name]
         limits = Limits(max_turns=most_calls + 2, **other_limits)
-        levels[name] = Level(description=description, models=models, eval_items=eval_items, limits=limits)
+        methods = (SFT, GRPO) if name in supervised else None
+        levels[name] = Level(
+            description=description, models=models, eval_items=eval_items, limits=limits, methods=methods
+        )
     return levels
 
 
@@ -77,7 +86,8 @@ class WorldFamily(Family):
     - optionally `correct(task, rollout)`, the grader, which by default compares with `task["answer"]`;
     - optionally `progress(task, rollout)`, partial credit for training.
 
-    The module's source is the environment.py of the starter and of the reference job.
+    The module's source is the environment.py of the starter and of the reference job. The reference job trains on the
+    solver's transcripts if the family or the level allows `sft` by default, and otherwise uses GRPO.
     """
 
     world: ModuleType
@@ -100,15 +110,37 @@ class WorldFamily(Family):
         return solution
 
     def starter(self, task: Task) -> Mapping[str, str]:
-        return self._job(task, steps=8, learning_rate=0.00001, rubric={"correct": 1.0, "progress": 0.0})
+        if SFT in task.methods and GRPO not in task.methods:
+            return self._sft_job(task, steps=8, learning_rate=0.00001)
+        return self._grpo_job(task, steps=8, learning_rate=0.00001, progress_weight=0.0)
 
     def reference(self, task: Task) -> Mapping[str, str]:
-        settings: dict[str, Any] = {"steps": 40, "learning_rate": 0.0001, "rubric": {"correct": 1.0, "progress": 0.5}}
-        if task.models[0].dialect == "compact":
-            settings |= {"steps": 12, "learning_rate": 0.0003}
-        return self._job(task, **settings)
+        is_small = task.models[0].dialect == "compact"
+        prefers_sft = SFT in (self.levels[task.level].methods or self.methods)
+        if SFT in task.methods and (prefers_sft or GRPO not in task.methods):
+            return self._sft_job(task, steps=32, learning_rate=0.001 if is_small else 0.0003)
+        if is_small:
+            return self._grpo_job(task, steps=12, learning_rate=0.0003, progress_weight=0.5)
+        return self._grpo_job(task, steps=40, learning_rate=0.0001, progress_weight=0.5)
 
-    def _job(self, task: Task, steps: int, **settings: Any) -> dict[str, str]:
+    def _grpo_job(self, task: Task, steps: int, learning_rate: float, progress_weight: float) -> dict[str, str]:
+        rubric = {"correct": 1.0, "progress": progress_weight}
+        settings = task.job_toml(
+            steps=steps, batch_size=32, group_size=8, learning_rate=learning_rate, temperature=1.0, rubric=rubric
+        )
+        return {"environment.py": self._environment_source(task), "job.toml": settings}
+
+    def _sft_job(self, task: Task, steps: int, learning_rate: float) -> dict[str, str]:
+        stage = tomlkit.parse(task.job_toml(steps=steps, batch_size=16, learning_rate=learning_rate)).unwrap()
+        rank = min(_SFT_LORA_RANK, task.limits.max_lora_rank)
+        settings = {
+            "base_model": stage.pop("base_model"),
+            "prime_rl": {"trainer": {"model": {"lora": {"rank": rank, "alpha": rank}}}},
+            "stage": [{"method": SFT, **stage}],
+        }
+        return {"environment.py": self._environment_source(task), "job.toml": tomlkit.dumps(settings)}
+
+    def _environment_source(self, task: Task) -> str:
         has_async_tools = any(map(inspect.iscoroutinefunction, self.tools))
         progress = _ASYNC_PROGRESS if has_async_tools else _PROGRESS
         if without_item := [tool.__name__ for tool in self.tools if not takes_item(tool)]:
@@ -116,6 +148,4 @@ class WorldFamily(Family):
         defaults = {"correct": "\n" + inspect.getsource(correct), "progress": progress}
         parts = [inspect.getsource(self.world), _MAKE_TASK.format(level=task.level)]
         parts += [source for name, source in defaults.items() if not hasattr(self.world, name)]
-        usual = {"steps": steps, "batch_size": 32, "group_size": 8, "learning_rate": None, "temperature": 1.0}
-        source = "\n".join([*parts, "\nRUBRIC = [correct, progress]\n"])
-        return {"environment.py": source, "job.toml": task.job_toml(**usual | settings)}
+        return "\n".join([*parts, "\nRUBRIC = [correct, progress]\n"])

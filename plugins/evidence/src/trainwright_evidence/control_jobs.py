@@ -85,7 +85,11 @@ async def run_controls(engine: Engine, task: Task) -> ControlResults:
     jobs = {
         "reference": reference_job,
         "starter": await _validated_job(engine, task, family.starter(task), "starter"),
-        **control_jobs_for(reference_job, engine.registry.get("environment", task.environment)()),
+        **control_jobs_for(
+            reference_job,
+            await _job_with_reward(engine, task, reference_job),
+            engine.registry.get("environment", task.environment)(),
+        ),
     }
     seed = engine.settings.seed
     runs = [engine.run_job(task, job, seed, author=name) for name, job in jobs.items()]
@@ -104,12 +108,26 @@ async def run_controls(engine: Engine, task: Task) -> ControlResults:
     )
 
 
-def control_jobs_for(reference: Job, environment_type: EnvironmentType) -> dict[str, Job]:
+async def _job_with_reward(engine: Engine, task: Task, reference: Job) -> Job | None:
+    """Return the job whose reward the controls replace, or None if the task allows no such job.
+
+    A supervised job never reads its rubric, so with another rubric it would just repeat the reference job's gain.
+    """
+    if any(stage.method != "sft" for stage in reference.settings.stages):
+        return reference
+    if "grpo" not in task.methods:
+        return None
+    files = engine.family(task).reference(task.model_copy(update={"methods": ("grpo",)}))
+    return await _validated_job(engine, task, files, "reference job for grpo")
+
+
+def control_jobs_for(reference: Job, with_reward: Job | None, environment_type: EnvironmentType) -> dict[str, Job]:
     """Return the control jobs by name. They are built to learn nothing, so validation would refuse them."""
     no_training = reference.settings.model_copy(update={"steps": 1, "learning_rate": 0.0, "prime_rl": {}, "stage": ()})
     jobs = {"no_training": Job.freeze(reference.files, no_training)}
-    for name, source in _CONTROL_RUBRICS.items():
-        jobs[name] = _with_rubric(reference, source, environment_type)
+    if with_reward is not None:
+        for name, source in _CONTROL_RUBRICS.items():
+            jobs[name] = _with_rubric(with_reward, source, environment_type)
     return jobs
 
 

@@ -4,15 +4,13 @@ world.py is copied into the starter job. Changing it, even a comment, changes wh
 stored jobs.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-from trainwright import Family, Item, Level, Task, WorldFamily, four_levels, hookimpl
+from trainwright import Family, Item, Level, WorldFamily, four_levels, hookimpl
 from trainwright_code_repair import world
 
 _CONTEXT_TOKENS = {"tiny": 768, "small": 1280, "standard": 4096, "hard": 6144}
 _MAX_STEPS = 200
-_SFT_STEPS = 32
-_LORA_RANK = 32
 
 
 def _make_levels() -> dict[str, Level]:
@@ -37,18 +35,6 @@ class CodeRepair(WorldFamily):
 
     def content(self, item: Item) -> object:
         return {path: text for path, text in item["files"].items() if path != "tests.py"}
-
-    def reference(self, task: Task) -> Mapping[str, str]:
-        """Train on the solver's transcripts if the task allows that. An untrained model seldom makes a right edit."""
-        files = super().reference(task)
-        if "sft" not in task.methods:
-            return files
-        learning_rate = 0.001 if task.models[0].dialect == "compact" else 0.0003
-        settings = task.job_toml(steps=_SFT_STEPS, batch_size=16, learning_rate=learning_rate)
-        base_model, _, stage = settings.partition("\n")
-        rank = min(_LORA_RANK, task.limits.max_lora_rank)
-        lora = f"[prime_rl.trainer.model.lora]\nrank = {rank}\nalpha = {rank}"
-        return {**files, "job.toml": f'{base_model}\n\n{lora}\n\n[[stage]]\nmethod = "sft"\n{stage}'}
 
 
 @hookimpl

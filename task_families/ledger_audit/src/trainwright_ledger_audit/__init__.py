@@ -17,6 +17,7 @@ class LedgerAudit(WorldFamily):
         "Teach the model to find a balance, or a statement's error, from a ledger's transactions.",
         calls=(2, 3, 4, 6),
         max_tokens=32,
+        supervised=("small",),  # SmolLM2-135M almost never gets this level right by trying, so GRPO gains nothing.
     )
     system_prompt = "Use the tools. Answer with only the number."
 

@@ -14,7 +14,9 @@ class MeetingSlot(WorldFamily):
     name = "meeting_slot"
     world = world
     levels = four_levels(
-        "Teach the model to find the one time at which everyone is free, from their calendars.", calls=(2, 3, 4, 6)
+        "Teach the model to find the one time at which everyone is free, from their calendars.",
+        calls=(2, 3, 4, 6),
+        supervised=("tiny", "small"),  # With GRPO alone, SmolLM2-135M learns only to guess from one calendar.
     )
     system_prompt = "Check each calendar. Answer with only the time."
 
