@@ -12,6 +12,7 @@ import trainwright as tw
 from trainwright import testing
 from trainwright_evidence.commands import COMMANDS
 from trainwright_evidence.control_jobs import control_jobs_for, controls
+from trainwright_evidence.tasks import load_tasks
 
 MOCK = ("--set", "provider={type='mock', speed=1000000}")
 
@@ -67,6 +68,7 @@ def test_two_agents_are_compared_on_paired_episodes(lab):
         (("evaluate", "search", "--task", "triage", "--task", "triage"), 2, "one at a time"),
         (("evaluate", "search", *MOCK, "--set", "budget.total_usd=0.001"), 1, "budget.total_usd"),
         (("noise", "--agent", "reference", "--jobs", 2, "--provider", "simulator"), 1, "wrote 1 different jobs"),
+        (("evaluate", "search", "--task", "none/*.toml"), 2, "no task file matches none/*.toml"),
         (("rescore", "latest"), 1, "is not a home"),
     ],
 )
@@ -76,6 +78,13 @@ def test_a_request_that_cannot_be_measured_is_refused_without_training(lab, argu
 
 
 @pytest.mark.slow
+def test_a_pattern_names_every_task_file_that_it_matches(tmp_path):
+    for family in ("triage", "calc_chain"):
+        (tmp_path / f"{family}.task.toml").write_text(f'family = "{family}"')
+    tasks = load_tasks(tw.Engine(tw.Settings(home=tmp_path / "home")), [f"{tmp_path}/*.task.toml", "unit_ladder"])
+    assert [task.family for task in tasks] == ["calc_chain", "triage", "unit_ladder"]
+
+
 def test_each_control_is_the_reference_job_with_one_thing_changed(lab):
     jobs = {job["job"]: job for job in lab.json("controls")["jobs"]}
     assert list(jobs) == ["reference", "starter", "no_training", "random_reward", "format_only"]

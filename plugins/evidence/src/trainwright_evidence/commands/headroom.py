@@ -18,7 +18,7 @@ from trainwright_evidence.tasks import load_tasks, training_specs
     "tasks",
     multiple=True,
     metavar="TASK",
-    help="A task. Repeat the option for more.  [default: the training tasks]",
+    help="A task, or a quoted pattern of files with *. Repeat the option for more.  [default: the training tasks]",
 )
 @provider_option
 @seed_option

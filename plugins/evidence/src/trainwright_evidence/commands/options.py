@@ -21,7 +21,8 @@ def evaluation_options(command: _Command) -> _Command:
             "tasks",
             multiple=True,
             metavar="TASK",
-            help="A task to score on. Repeat the option for more.  [default: the training and held-out tasks]",
+            help="A task to score on, or a quoted pattern of files with *. Repeat the option for more.  "
+            "[default: the training and held-out tasks]",
         ),
         setting_option("--base-model", "base_model", "The small model that every job trains.", metavar="MODEL"),
         click.option(
