@@ -51,6 +51,10 @@ def correct(task: "Item", rollout: "Rollout") -> float:
     return float(given == " ".join(str(task["answer"]).split()).removesuffix(".").casefold())
 
 
+# This is read at import, because its lines would be wrong if the package were upgraded while a long run goes on.
+_CORRECT = "\n" + inspect.getsource(correct)
+
+
 def four_levels(
     description: str, calls: Sequence[int], max_tokens: int = 20, *, supervised: Collection[str] = ()
 ) -> dict[str, Level]:
@@ -145,7 +149,7 @@ class WorldFamily(Family):
         progress = _ASYNC_PROGRESS if has_async_tools else _PROGRESS
         if without_item := [tool.__name__ for tool in self.tools if not takes_item(tool)]:
             progress = progress.replace("(task, **", f"(*([] if name in {without_item} else [task]), **")
-        defaults = {"correct": "\n" + inspect.getsource(correct), "progress": progress}
+        defaults = {"correct": _CORRECT, "progress": progress}
         parts = [inspect.getsource(self.world), _MAKE_TASK.format(level=task.level)]
         parts += [source for name, source in defaults.items() if not hasattr(self.world, name)]
         return "\n".join([*parts, "\nRUBRIC = [correct, progress]\n"])
