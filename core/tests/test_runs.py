@@ -274,3 +274,11 @@ def test_a_wandb_project_without_the_wandb_plugin_is_refused_with_the_install_co
     error = lab.json(*TRAIN, "--set", "outer.wandb_project=tests", code=2)["error"]
     assert "trainwright-wandb is not installed" in error
     assert "pip install ./plugins/wandb" in error
+
+
+def test_a_run_resumes_if_its_task_file_is_named_by_another_path_but_not_with_another_task(lab):
+    first = lab.json(*TRAIN, "--steps", 1, "--set", "outer.tasks=['task.toml']")
+    resume = (*TRAIN, "--resume", "--steps", 2, "--set")
+    assert "cannot change outer.tasks" in lab.json(*resume, "outer.tasks=['unit_ladder']", code=2)["error"]
+    resumed = lab.json(*resume, f"outer.tasks=['{lab.folder / 'task.toml'}']")
+    assert (resumed["id"], len(resumed["steps"])) == (first["id"], 2)

@@ -133,7 +133,7 @@ async def test_a_finite_taskset_without_answers_is_accepted(lab, written):
 async def test_a_control_job_has_only_the_controls_reward():
     engine, task = tw.Engine(), task_of("calc_chain")
     reference = (await engine.validate_files(task, engine.family(task).reference(task))).job
-    control = control_jobs_for(reference, environment_type_of(task, engine.registry))["format_only"]
+    control = control_jobs_for(reference, reference, environment_type_of(task, engine.registry))["format_only"]
     rules = await evaluation_rules(engine.family(task), task, task.models[0])
     with opened(task, control.files) as environment:
         item = await environment.make_task(0, 0)

@@ -1,6 +1,7 @@
 """Decides which settings may change when a run is resumed, or is started from another run's checkpoint."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from trainwright.config.schema import Settings
@@ -59,6 +60,10 @@ def _changes(stored: Mapping[str, Any], settings: Settings, trainer: OuterTraine
         table = given.model_dump(mode="json")
         if given.outer.type == trainer.name:
             table["outer"] |= given.config_for(type(trainer), "outer").model_dump(mode="json")
+        # A task file is the same file whether its path is relative or absolute.
+        table["task"] = Path(table["task"]).resolve()
+        for name in ("tasks", "held_out"):
+            table["outer"][name] = [Path(spec).resolve() for spec in table["outer"][name]]
         return dict(flatten(table))
 
     before, now = all_values(Settings(**stored)), all_values(settings)

@@ -14,7 +14,9 @@ class PersonaHops(WorldFamily):
     name = "persona_hops"
     world = world
     levels = four_levels(
-        "Teach the model to follow a chain of relations through a directory of people.", calls=(2, 3, 5, 8)
+        "Teach the model to follow a chain of relations through a directory of people.",
+        calls=(2, 3, 5, 8),
+        supervised=("small",),  # A short GRPO job gains under 0.1 at this level.
     )
     system_prompt = "Use the directory. Answer with only one word."
 
