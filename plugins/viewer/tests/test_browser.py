@@ -189,6 +189,20 @@ def test_a_run_links_to_what_its_agent_chose(page, either_url, example):
     expect(rows.locator("td:nth-child(3)")).to_have_text(["grpo 100%"] * 2)
 
 
+def test_a_long_list_of_tasks_is_folded_away(page, url, example):
+    def with_five_tasks(route):
+        data = route.fetch().json()
+        data["run"]["tasks"] = "one, two, three, four, five"
+        route.fulfill(json=data)
+
+    page.route(re.compile(rf"/run/{example.run['id']}(\?.*)?$"), with_five_tasks)
+    page.goto(f"{url}#/run/{example.run['id']}")
+    expect(page.get_by_text("four, five")).to_be_hidden()
+    fact(page, "tasks").get_by_text("5 tasks").click()
+    expect(page.get_by_text("four, five")).to_be_visible()
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_back_returns_to_the_same_place_in_a_report(page, report_url, example):
     page.goto(f"{report_url}#/episode/{example.run['steps'][0]['episode_ids'][0]}")
     check_back_from_a_transcript(page)

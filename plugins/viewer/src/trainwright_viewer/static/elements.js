@@ -25,6 +25,12 @@ const faintText = (text) => el("span", { class: "faint" }, text);
 const wrappingText = (text) => el("span", { class: "wrap" }, text);
 const collapsible = (title, ...body) => el("details", {}, el("summary", {}, title), body);
 
+/** Return a run's comma-separated tasks. A long list is folded away, because it would fill the page. */
+function taskList(tasks) {
+  const count = tasks.split(", ").length;
+  return count > 4 ? collapsible(`${count} tasks`, wrappingText(tasks)) : wrappingText(tasks);
+}
+
 /** Return a Trainwright command that the user can paste into a terminal, and that acts on the home being viewed. */
 function command(words) {
   return el("code", {}, `trainwright ${words}${dataSource.homeOption}`);

@@ -46,7 +46,7 @@ function runTable(runs) {
     link(run.id, `run/${run.id}`),
     runStateLabel(run),
     run.outer,
-    wrappingText(run.tasks),
+    taskList(run.tasks),
     `${run.steps} of ${run.total_steps}`,
     formatNumber(run.mean_reward),
     run.start,

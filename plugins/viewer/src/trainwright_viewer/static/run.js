@@ -64,7 +64,7 @@ function runFacts(runPages) {
     ["steps", `${run.steps} of ${run.total_steps}`],
     ["last reward", formatNumber(run.mean_reward)],
     ["outer trainer", run.outer],
-    ["tasks", run.tasks],
+    ["tasks", taskList(run.tasks)],
     !hasMetric(runPages, "held_out_reward") && ["held out", "no score"],
     run.start && ["warm start", link(run.start, `run/${run.start.split(":")[0]}`)],
     ...costFacts(costs),
