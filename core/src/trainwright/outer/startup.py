@@ -54,6 +54,10 @@ async def open_run(services: Services, trainer: OuterTrainerTraits, resume: str 
     with runs.lock(id):
         tasks_hash = await _freeze_tasks(services, (*tasks, *held_out))
         if resume and tasks_hash != runs.tasks_hash(id):
+            # A run that began before its levels had methods of their own continues with the methods that it had.
+            tasks, held_out = _with_family_methods(tasks, registry), _with_family_methods(held_out, registry)
+            tasks_hash = await _freeze_tasks(services, (*tasks, *held_out))
+        if resume and tasks_hash != runs.tasks_hash(id):
             raise ConfigError(f"the tasks or baselines of {id} have changed. {new_run_advice(id, trainer)}")
         stored = settings.model_dump(mode="json", exclude={"home", "agent"}, exclude_none=True)
         runs.save(id, stored, tasks_hash, start.name if start else None)
@@ -66,6 +70,17 @@ async def open_run(services: Services, trainer: OuterTrainerTraits, resume: str 
             raise OverBudget(f"{error}. {saved}. Raise the cap, then: train --resume {id}") from None
         finally:
             registry.notify("on_run_end", run=run)
+
+
+def _with_family_methods(tasks: Sequence[Task], registry: Registry) -> tuple[Task, ...]:
+    """Return the tasks, with the family's default methods in place of any that come from a level."""
+
+    def restore(task: Task) -> Task:
+        family = registry.get("task_family", task.family)
+        comes_from_level = task.methods == family.levels[task.level].methods
+        return task.model_copy(update={"methods": family.methods}) if comes_from_level else task
+
+    return tuple(map(restore, tasks))
 
 
 def _warm_start(services: Services, trainer: OuterTrainerTraits, resumed_id: str | None) -> Checkpoint | None:
