@@ -10,12 +10,13 @@ import sys
 
 import trainwright as tw
 
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("calc_chain", "persona_hops", "unit_ladder", "ledger_audit", "meeting_slot", "triage", "code_repair")
 
 
 async def main(home, level, families):
     print("| Family | Baseline | Reference job | Uplift | 95% interval | Also trained on |\n|---|---|---|---|---|---|")
-    async with tw.Engine(tw.Settings(home=home, eval={"split": "test"})) as engine:
+    async with tw.Engine(tw.Settings(home=home, eval={"split": "test"}, base_model=MODEL)) as engine:
         for family in families:
             task = engine.task(f"{family}:{level}")
             episode = await engine.run_episode(task, engine.policy(task, 0), 0)
