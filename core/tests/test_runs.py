@@ -288,8 +288,12 @@ def test_a_run_that_began_before_its_level_allowed_sft_resumes_without_sft(lab, 
     family = tw.Registry().get("task_family", "meeting_slot")
     with monkeypatch.context() as patch:
         patch.setitem(family.levels, "tiny", family.levels["tiny"].model_copy(update={"methods": None}))
-        first = lab.json(*TRAIN, "--steps", 1, "--set", "outer.tasks=['meeting_slot:tiny']")
-    resumed = lab.json(*TRAIN, "--resume", "--steps", 2, "--set", "outer.tasks=['meeting_slot:tiny']")
+        first = lab.json(
+            *TRAIN, "--steps", 1, "--set", "outer.tasks=['meeting_slot:tiny']", "--set", "inner.type=torch"
+        )
+    resumed = lab.json(
+        *TRAIN, "--resume", "--steps", 2, "--set", "outer.tasks=['meeting_slot:tiny']", "--set", "inner.type=torch"
+    )
     assert (resumed["id"], len(resumed["steps"])) == (first["id"], 2)
     with tw.Archive(lab.home) as archive:
         assert {archive.episode(id).task.methods for id in resumed["steps"][1]["episode_ids"]} == {("grpo",)}
