@@ -243,6 +243,9 @@ def test_a_job_whose_runner_is_killed_resumes_and_a_longer_job_starts_from_its_w
 
     command = lab.spawn("submit", "job", *real)
     wait_until(lambda: list(lab.home.glob("unfinished/*/checkpoint.tar")))
+    (reported,) = [path for path in lab.home.rglob("progress.json") if "training" in path.read_text()]
+    progress = tw.Progress.model_validate_json(reported.read_text())
+    assert progress.loss == pytest.approx(-math.log(progress.reward))
     for runner in psutil.Process(command.pid).children():
         os.kill(runner.pid, signal.SIGKILL)
     episode = json.loads(command.communicate()[0])

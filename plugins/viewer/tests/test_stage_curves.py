@@ -1,4 +1,4 @@
-"""Tests how the viewer, `show` and the progress lines present a job with stages and thousands of steps."""
+"""Tests how the viewer and `show` present a job with stages and thousands of steps."""
 
 import json
 import math
@@ -10,7 +10,6 @@ from playwright.sync_api import expect
 import trainwright as tw
 from browsing import CHROMIUM, browser_page, card, running_viewer
 from stand_ins import SUBMIT, Script
-from trainwright.cli.progress import ProgressPrinter
 from trainwright_viewer.stages import MAX_CURVE_POINTS, stage_curves
 
 SFT = tw.StoredStage(method="sft", steps=5000, batch_size=16, learning_rate=1e-3, max_seconds=600)
@@ -70,16 +69,6 @@ def test_show_gives_each_stages_settings_and_outcome(lab, staged):
     lines = {" ".join(line.split()) for line in lab.cli("show", "latest")[1].splitlines()}
     assert {"batch_size 16, max_seconds 600", "loss 3.090 → 0.100, ended at step 3000"} <= lines
     assert {"batch_size 32, kl_penalty 0.02, rubric.right 1", "reward 0.510 → 0.620"} <= lines
-
-
-@pytest.mark.parametrize("steps, expected_lines", [(30, 30), (5000, 101)])
-def test_a_long_job_prints_a_line_of_progress_for_each_hundredth(capsys, steps, expected_lines):
-    printer = ProgressPrinter(many_episodes=False)
-    for step in range(1, steps + 1):
-        printer("episode", tw.Progress(stage="training", step=step, steps=steps))
-    lines = capsys.readouterr().err.splitlines()
-    assert len(lines) == expected_lines
-    assert lines[-1].endswith(f"{steps}/{steps}")
 
 
 def check_stages(page, url):

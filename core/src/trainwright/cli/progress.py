@@ -1,12 +1,15 @@
-"""Prints progress to standard error: one line for each change, with the stage, step, reward and time left."""
+"""Prints progress to standard error as lines, each with the activity, its step and the time left."""
 
+import math
 import time
 
 from trainwright.cli.terminal import format_duration, print_note
 from trainwright.jobs.result import Progress
 
+OUTER_STEP = "outer step"
+
 _SILENT_STAGE_ENDINGS = ("starting", ": queued")
-_MOST_LINES_PER_ACTIVITY = 100
+_SECONDS_BETWEEN_LINES = 15
 
 
 class ProgressPrinter:
@@ -15,8 +18,8 @@ class ProgressPrinter:
     def __init__(self, *, many_episodes: bool) -> None:
         self._many_episodes = many_episodes
         self._started = time.monotonic()
-        self._printed_part: dict[tuple[str, str], int] = {}
-        """The hundredth of each long activity that was printed last, by episode and activity."""
+        self._last_printed: dict[str, float] = {}
+        """The time of each activity's latest line."""
         self.episode_ids: dict[str, None] = {}
         """The episodes that have reported progress, in order."""
         self._warnings: set[tuple[str, str]] = set()
@@ -37,32 +40,45 @@ class ProgressPrinter:
         return episode[-8:] if self._many_episodes else ""
 
     def show(self, episode: str, progress: Progress) -> None:
-        """Print a line about the progress, unless that line would say nothing new."""
-        if self._is_silent(progress) or self._is_too_soon(episode, progress):
+        """Print a line about the progress, unless it is routine and its activity has had a line lately."""
+        if progress.stage.endswith(_SILENT_STAGE_ENDINGS):
             return
-        parts = [f"[{format_duration(time.monotonic() - self._started)}]"]
+        now = time.monotonic()
+        is_recent = now - self._last_printed.get(progress.stage, -math.inf) < _SECONDS_BETWEEN_LINES
+        if is_recent and self._is_routine(episode, progress):
+            return
+        self._last_printed[progress.stage] = now
+
+        parts = [f"[{format_duration(now - self._started)}]"]
         if name := self.name_of(episode):
             parts.append(name)
         parts.append(progress.stage)
         if progress.step is not None:
             parts.append(f"{progress.step}/{progress.steps}" if progress.steps else f"turn {progress.step}")
-        if progress.reward is not None:
-            parts.append(f" reward {progress.reward:.3f}")
+        if metric := describe_metric(progress):
+            parts.append(f" {metric}")
         if progress.seconds_left:
             parts.append(f" {format_duration(progress.seconds_left)} left")
         print_note(" ".join(parts))
 
-    def _is_silent(self, progress: Progress) -> bool:
-        if progress.stage.endswith(_SILENT_STAGE_ENDINGS):
+    def _is_routine(self, episode: str, progress: Progress) -> bool:
+        """Return whether the progress is from one of many episodes, or from the middle of an activity."""
+        if self.name_of(episode):
             return True
-        # A line for every turn of every agent would bury the rest, so only each agent's first turn is shown.
-        return self._many_episodes and progress.stage == "agent" and progress.step != 1
+        return is_under_way(progress) and not progress.stage.endswith(OUTER_STEP)
 
-    def _is_too_soon(self, episode: str, progress: Progress) -> bool:
-        """Return whether an activity of many steps already has a line for this hundredth of them."""
-        if progress.step is None or not progress.steps or progress.steps <= _MOST_LINES_PER_ACTIVITY:
-            return False
-        part = progress.step * _MOST_LINES_PER_ACTIVITY // progress.steps
-        previous = self._printed_part.get((episode, progress.stage))
-        self._printed_part[episode, progress.stage] = part
-        return part == previous
+
+def is_under_way(progress: Progress) -> bool:
+    """Return whether the activity has a known length, and has not reached its end."""
+    if progress.steps:
+        return (progress.step or 0) < progress.steps
+    return bool(progress.seconds_left)
+
+
+def describe_metric(progress: Progress) -> str:
+    """Return a supervised step's loss, or any other step's reward, or "" if the progress has neither."""
+    if progress.loss is not None:
+        return f"loss {progress.loss:.3f}"
+    if progress.reward is not None:
+        return f"reward {progress.reward:.3f}"
+    return ""

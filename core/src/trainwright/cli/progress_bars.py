@@ -8,14 +8,13 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from trainwright.cli.progress import ProgressPrinter
+from trainwright.cli.progress import OUTER_STEP, ProgressPrinter, describe_metric, is_under_way
 from trainwright.cli.terminal import format_duration, printable
 from trainwright.jobs.result import Progress
 
 _MOST_JOB_BARS = 6
 _GRACE_SECONDS = 10
-_OUTER_STEP = "outer step"
-_RUN = ("", _OUTER_STEP)
+_RUN = ("", OUTER_STEP)
 
 
 class ProgressBars(ProgressPrinter):
@@ -48,12 +47,12 @@ class ProgressBars(ProgressPrinter):
     def show(self, episode: str, progress: Progress) -> None:
         subject = progress.stage.rpartition(": ")[0]
         key = (episode, subject if subject.startswith("experiment") else "")
-        if progress.stage.endswith(_OUTER_STEP) and progress.step is not None:
+        if progress.stage.endswith(OUTER_STEP) and progress.step is not None:
             super().show(episode, progress)
             # A step is announced when it begins, and is reported with the time left when it has finished.
             finished = progress.step - 1 if progress.seconds_left is None else progress.step
             self._update(_RUN, "outer steps", progress.model_copy(update={"step": finished}))
-        elif _is_under_way(progress):
+        elif is_under_way(progress):
             self._update(key, f"{self.name_of(episode)} {progress.stage}".strip(), progress)
         else:
             self._remove(key)
@@ -65,12 +64,12 @@ class ProgressBars(ProgressPrinter):
         if key in self._bars and self._bars[key].description != label:
             self._remove(key)
         if key not in self._bars:
-            self._display.add_task(label, total=progress.steps, visible=False, reward=None, deadline=None)
+            self._display.add_task(label, total=progress.steps, visible=False, metric="", deadline=None)
             self._bars[key] = self._display.tasks[-1]
         bar = self._bars[key]
         self._display.update(bar.id, completed=progress.step or 0, total=progress.steps, reported=time.monotonic())
-        if progress.reward is not None:
-            self._display.update(bar.id, reward=progress.reward)
+        if metric := describe_metric(progress):
+            self._display.update(bar.id, metric=metric)
         if progress.seconds_left is not None:
             self._display.update(bar.id, deadline=time.monotonic() + progress.seconds_left)
 
@@ -92,26 +91,20 @@ class ProgressBars(ProgressPrinter):
             self._display.console.show_cursor()  # A suspended or killed command must not leave the cursor hidden.
 
 
-def _is_under_way(progress: Progress) -> bool:
-    if progress.steps:
-        return (progress.step or 0) < progress.steps
-    return bool(progress.seconds_left)
-
-
 def _is_overdue(bar: rich_progress.Task) -> bool:
     due: float = max(bar.fields["reported"], bar.fields["deadline"] or 0.0)
     return time.monotonic() > due + _GRACE_SECONDS
 
 
 class _NumbersColumn(rich_progress.ProgressColumn):
-    """The step, the reward and the time left. The time counts down between reports."""
+    """The step, the reward or loss, and the time left. The time counts down between reports."""
 
     def render(self, task: rich_progress.Task) -> Text:
         parts = []
         if task.total:
             parts.append(f"{task.completed:.0f}/{task.total:.0f}")
-        if task.fields["reward"] is not None:
-            parts.append(f"reward {task.fields['reward']:.3f}")
+        if task.fields["metric"]:
+            parts.append(task.fields["metric"])
         deadline = task.fields["deadline"]
         seconds_left = task.time_remaining if deadline is None else max(0.0, deadline - time.monotonic())
         if seconds_left is not None:

@@ -19,6 +19,8 @@ class Progress(Stored):
     step: int | None = None
     steps: int | None = None
     reward: float | None = None
+    loss: float | None = Field(default=None, exclude_if=lambda loss: loss is None)
+    """The loss of a supervised step. That step's `reward` is `exp(-loss)`."""
     seconds_left: float | None = None
     warning: str | None = Field(default=None, exclude_if=lambda warning: warning is None)
     """Something that the user should hear at once, such as that the job will not finish in time."""

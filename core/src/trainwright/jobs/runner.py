@@ -244,7 +244,7 @@ class _Runner:
             print(f"warning: {warning}", flush=True)
         name = "loss" if metrics.get("method") == SFT and "loss" in metrics else "reward"
         print(f"step {metrics['step']}/{steps}: {name} {metrics[name]:.3f}", flush=True)
-        self._write_progress(metrics["step"], steps, metrics["reward"])
+        self._write_progress(metrics["step"], steps, metrics["reward"], metrics["loss"] if name == "loss" else None)
 
     def _begin(self, activity: str, steps: int | None = None) -> None:
         self._activity, self._activity_began = activity, time.monotonic()
@@ -254,12 +254,20 @@ class _Runner:
     def _seconds_in_activity(self) -> float:
         return time.monotonic() - self._activity_began
 
-    def _write_progress(self, step: int | None, steps: int | None, reward: float | None = None) -> None:
+    def _write_progress(
+        self, step: int | None, steps: int | None, reward: float | None = None, loss: float | None = None
+    ) -> None:
         seconds_left = self._seconds_in_activity() * (steps - step) / step if step and steps else None
         if seconds_left and self._activity == TRAINING:
             seconds_left = min(seconds_left, max(0.0, self._most_training_seconds - self._seconds_in_activity()))
         warning = self._warning if self._activity == TRAINING else None
         progress = Progress(
-            stage=self._activity, step=step, steps=steps, reward=reward, seconds_left=seconds_left, warning=warning
+            stage=self._activity,
+            step=step,
+            steps=steps,
+            reward=reward,
+            loss=loss,
+            seconds_left=seconds_left,
+            warning=warning,
         )
         write_atomically(self.folder.progress, progress.model_dump_json())

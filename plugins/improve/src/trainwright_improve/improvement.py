@@ -210,6 +210,8 @@ class _Call:
 
     def _watch_progress(self, deadline: float, warned: set[str], episode: str, progress: Progress) -> None:
         """Pass progress on, and warn once about each job that is on course to be stopped before it ends."""
+        if self._uses_planner and progress.stage == "agent" and progress.step != 1:
+            return  # The planner explains its own decisions, so its later turns are no news.
         self._engine.on_progress(episode, progress)
         if not progress.stage.endswith("training") or not progress.step or not progress.steps or progress.step < 2:
             return

@@ -72,7 +72,7 @@ class JobDesign:
         """Return a phrase about how often a supervised stage sees each row, or "" if the items are generated."""
         if stage["method"] != "sft" or not self._train_rows:
             return ""
-        return f" ({stage['steps'] * stage['batch_size'] / self._train_rows:.1f} epochs)"
+        return f" ({stage['steps'] * stage['batch_size'] / self._train_rows:.2f} epochs)"
 
     def grpo_after_sft(self) -> StageKeys | None:
         """Return the stage that may follow the supervised one, or None if the task or the trainer rules it out."""

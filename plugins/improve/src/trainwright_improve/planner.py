@@ -255,7 +255,8 @@ class Planner:
         if speed and limit and stage["steps"] * speed > limit:
             expected = stage | {"steps": int(limit / speed)}
             epochs = self._design.describe_epochs(expected)
-            return f"{text}, for {format_duration(limit)}, which is about {expected['steps']} steps{epochs}"
+            steps = f"about {expected['steps']} of its {stage['steps']} steps{epochs}"
+            return f"{text}, for {format_duration(limit)}, which is time for {steps}"
         text += f", for {stage['steps']} steps{self._design.describe_epochs(stage)}"
         if speed:
             return f"{text}, which take about {format_duration(stage['steps'] * speed)}"

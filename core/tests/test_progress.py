@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from trainwright import Progress
+from trainwright.cli.progress import ProgressPrinter
 from trainwright.cli.progress_bars import ProgressBars
 
 
@@ -31,6 +32,47 @@ def last_frame(events, ended=()):
 
 def training(step, stage="training"):
     return Progress(stage=stage, step=step, steps=8, reward=0.5, seconds_left=600.4)
+
+
+@pytest.fixture
+def lines_for(monkeypatch, capsys):
+    """Return a function that reports one event a second to a printer, and returns the lines without their times."""
+
+    def print_all(events, many_episodes=False):
+        clock = types.SimpleNamespace(monotonic=lambda: clock.seconds, seconds=0)
+        monkeypatch.setattr("trainwright.cli.progress.time", clock)
+        printer = ProgressPrinter(many_episodes=many_episodes)
+        for episode, progress in events:
+            printer(episode, progress)
+            clock.seconds += 1
+        return [line.partition("] ")[2] or line for line in capsys.readouterr().err.splitlines()]
+
+    return print_all
+
+
+def test_an_activity_gets_a_line_at_both_ends_and_every_15_seconds_between(lines_for):
+    lines = lines_for(("one", Progress(stage="training", step=step, steps=40)) for step in range(41))
+    assert lines == [f"training {step}/40" for step in (0, 15, 30, 40)]
+
+
+def test_many_episodes_share_their_lines_but_no_warning_or_outer_step_is_lost(lines_for):
+    events = [(f"job-{number}", training(8)) for number in range(20)]
+    events += [("job-20", Progress(stage="waiting for a pod")), ("job-21", Progress(stage="training", warning="slow"))]
+    events += [("", training(step, "finished outer step")) for step in (1, 2)]
+    assert [line.partition("  ")[0] for line in lines_for(events, many_episodes=True)] == [
+        "job-0 training 8/8",
+        "job-15 training 8/8",
+        "job-20 waiting for a pod",
+        "warning: job-21: slow",
+        "finished outer step 1/8",
+        "finished outer step 2/8",
+    ]
+
+
+def test_a_supervised_step_shows_its_loss_in_place_of_a_reward(lines_for):
+    events = [("one", Progress(stage="training", step=1, steps=8, reward=0.135, loss=2.0))]
+    assert lines_for(events) == ["training 1/8  loss 2.000"]
+    assert " 1/8 loss 2.000" in last_frame(events)[0]
 
 
 def test_a_bar_has_the_step_the_reward_and_the_time_left_and_shows_markup_as_text():
