@@ -129,6 +129,7 @@ async def test_waiting_in_the_queue_is_not_the_jobs_time(lab, cluster):
         cluster.call("scancel", "--partition=urgent")
         assert (await playing).status == "completed"
     assert any("Slurm's queue" in stage for stage in stages)
+    assert not any("(None)" in stage for stage in stages)
 
 
 def test_ctrl_c_leaves_nothing_queued(lab, cluster):
@@ -166,6 +167,12 @@ def test_doctor_asks_slurm_whether_it_would_take_the_job(lab, cluster, gpus, cod
     report = lab.json("doctor", "--config", "trainwright.toml", "--set", f"provider.gpus={gpus}", code=code)
     assert [check["ok"] for check in report["checks"] if check["name"] == "slurm"] == [not code]
     assert cluster.queue() == []
+
+
+def test_doctor_repeats_each_of_slurms_complaints(lab, cluster):
+    report = lab.json("doctor", "--config", "trainwright.toml", "--set", "provider.partition=nope", code=1)
+    (detail,) = [check["detail"] for check in report["checks"] if check["name"] == "slurm"]
+    assert detail.startswith("sbatch failed: invalid partition specified: nope; allocation failure: Invalid partition")
 
 
 def test_a_node_that_is_down_is_no_reason_to_refuse_a_run(lab, cluster):

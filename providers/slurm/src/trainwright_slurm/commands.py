@@ -20,6 +20,7 @@ class BatchJob:
     id: str
     state: str
     reason: str
+    """Why the job is in its state. This is empty until Slurm's scheduler has considered the job."""
 
     @property
     def has_ended(self) -> bool:
@@ -30,7 +31,7 @@ def list_jobs() -> dict[str, BatchJob]:
     """Return this user's jobs by name. Slurm forgets a job some minutes after its end."""
     listing = _call("squeue", f"--user={os.getuid()}", "--all", "--states=all", "--noheader", "--format=%i|%T|%r|%j")
     rows = [line.split("|", 3) for line in listing.splitlines() if line.count("|") >= 3]
-    jobs = [(name, BatchJob(id, state, reason)) for id, state, reason, name in rows]
+    jobs = [(name, BatchJob(id, state, "" if reason == "None" else reason)) for id, state, reason, name in rows]
     return dict(sorted(jobs, key=lambda entry: not entry[1].has_ended))  # Of two namesakes, the live one counts.
 
 
@@ -75,5 +76,6 @@ def _call(*command: str, script: str = "", environment: Mapping[str, str] | None
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InfrastructureFault(f"{command[0]} failed: {error}") from error
     if process.returncode:
-        raise InfrastructureFault(f"{command[0]} failed: {' '.join(process.stderr.split())[:400]}")
+        messages = [line.removeprefix(f"{command[0]}: error: ").strip() for line in process.stderr.splitlines()]
+        raise InfrastructureFault(f"{command[0]} failed: {'; '.join(filter(None, messages))[:400]}")
     return process.stdout or process.stderr

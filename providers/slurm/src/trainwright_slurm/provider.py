@@ -105,7 +105,8 @@ class SlurmProvider(Provider):
         if listed and listed.state == "PENDING":
             is_stuck = any(word in listed.reason for word in _NEVER_STARTS)
             warning = f"Slurm may never start its job {listed.id}: {listed.reason}" if is_stuck else None
-            return Progress(stage=f"waiting in Slurm's queue ({listed.reason})", warning=warning)
+            reason = f" ({listed.reason})" if listed.reason else ""
+            return Progress(stage=f"waiting in Slurm's queue{reason}", warning=warning)
         if (listed and not listed.has_ended) or self._files_may_be_on_their_way(key, listed):
             return job.read_progress()
         write_atomically(job.path / _FINAL_STATE, listed.state if listed else "")
