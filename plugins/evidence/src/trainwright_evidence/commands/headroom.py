@@ -39,12 +39,12 @@ def command(context: CommandContext, tasks: Sequence[str]) -> None:
 
 
 def _format_headroom(result: Headroom) -> str:
-    rows = [(row.task, row.best_job, f"{row.retested.best:.3f}", f"{row.retested.fixed:.3f}") for row in result.tasks]
+    rows = [(row.task, f"{row.retested.fixed:.3f}", f"{row.retested.best:.3f}", row.best_job) for row in result.tasks]
     simulated = " (simulated)" if result.simulated else ""
     return "\n".join(
         [
             f"Rewards on the {result.split} split, with a new training seed{simulated}",
-            format_table([("task", "its best job", "that job", "fixed job"), *rows]),
+            format_table([("task", "fixed job", "best job", "settings of the best job"), *rows]),
             format_fixed_job(result.fixed_job),
             f"The headroom is {result.gap:+.3f}. It was {result.gap_when_chosen:+.3f} in the episodes that chose the "
             "jobs, which includes their luck.",
