@@ -1,6 +1,7 @@
 """Tests of the sampler, of the policy's token transcript, and of the evaluator's greedy decoding."""
 
 import random
+from types import SimpleNamespace
 
 import peft
 import pytest
@@ -11,7 +12,7 @@ import trainwright as tw
 from learners import CPU, make_learner, sample_conversations
 from toy_models import TOOL_TEMPLATE, make_toy
 from trainwright_torch import TorchEvaluator
-from trainwright_torch.completion import CompletionRequest
+from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
 from trainwright_torch.samples import samples_from_turns
@@ -38,6 +39,25 @@ def test_tokens_are_drawn_with_the_models_probabilities(toy):
     frequency = sum(request.tokens == likeliest.tokens for request in requests) / len(requests)
     assert 0.03 < probability < 0.97
     assert frequency == pytest.approx(probability, abs=0.035)
+
+
+def parallel_cumsum(values, dim):
+    """Add in a tree, as a GPU does. Each entry is then rounded in its own way, so adding zero can change a sum."""
+    assert dim == -1
+    for distance in (2**power for power in range(values.shape[-1].bit_length())):
+        values = values + torch.nn.functional.pad(values, (distance, 0))[..., :-distance]
+    return values
+
+
+def test_a_token_without_probability_is_never_drawn_however_the_sums_are_rounded(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "cumsum", parallel_cumsum)
+    generator = torch.Generator().manual_seed(0)
+    is_allowed = torch.rand(200, 8192, generator=generator) < 0.003
+    logits = torch.randn(200, 8192, generator=generator).masked_fill(~is_allowed, -torch.inf)
+    highest_draw = SimpleNamespace(random=lambda: 0.0)
+    requests = [CompletionRequest([5], 1, 1.0, frozenset(), highest_draw) for _ in logits]
+    append_tokens(requests, logits)
+    assert all(row[request.tokens[0]] for row, request in zip(is_allowed, requests, strict=True))
 
 
 async def test_the_evaluator_decodes_like_peft_from_a_saved_adapter_or_a_full_model(toy, folder):

@@ -83,5 +83,6 @@ def _pick_tokens(requests: Sequence[CompletionRequest], probabilities: torch.Ten
 
 def _draw(weights: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     """Return an index for each row, in proportion to its weights, by inverse transform sampling."""
-    cumulative = weights.cumsum(-1)
+    # A GPU rounds each partial sum in its own way, so the sums can fall, or rise at an entry that has no weight.
+    cumulative = weights.cumsum(-1).masked_fill_(weights == 0, 0).cummax(-1).values
     return torch.searchsorted(cumulative, draws * cumulative[:, -1:])[:, 0]
