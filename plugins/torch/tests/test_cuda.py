@@ -126,6 +126,16 @@ def test_a_model_of_real_size_has_the_logprobs_and_gradient_of_transformers(qwen
     assert gap < tolerance and error < tolerance
 
 
+@pytest.mark.parametrize("dtype", ["float32", "auto"])
+def test_sampling_and_training_use_the_memory_efficient_attention_kernel(qwen, dtype):
+    """The other kernels that take a mask are cuDNN's, which plans each shape anew, and plain matrix products."""
+    learner = make_learner(qwen, Runtime(dtype=dtype))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        supervised_step(learner, frozen_optimizer(learner), sample_groups(learner, 8, 6))
+    kernels = {event.key for event in profile.key_averages() if event.key.startswith("aten::_scaled_dot_product")}
+    assert {kernel.removesuffix("_backward") for kernel in kernels} == {"aten::_scaled_dot_product_efficient_attention"}
+
+
 def test_a_large_step_is_sized_to_fit_a_small_gpu_at_the_first_attempt(qwen, limit_memory, capsys, record_property):
     limit_memory(5)
     learner, started = make_learner(qwen, Runtime()), time.perf_counter()

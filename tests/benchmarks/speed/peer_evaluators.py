@@ -16,11 +16,13 @@ def load_for_peer(model, dtype):
     import torch
     import transformers
 
+    from trainwright_torch.devices import avoid_cudnn_attention
+
+    avoid_cudnn_attention()  # The peers' shapes change all the time too.
     folder = tw.download_model(model)
     network = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-    return network.to("cuda" if torch.cuda.is_available() else "cpu"), transformers.AutoTokenizer.from_pretrained(
-        folder
-    )
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return network.to(device), transformers.AutoTokenizer.from_pretrained(folder)
 
 
 class GreedyPolicy:

@@ -27,6 +27,15 @@ def pick_device(requested: str) -> torch.device:
     return torch.device(requested)
 
 
+def avoid_cudnn_attention() -> None:
+    """Keep torch from running attention through cuDNN, which it prefers on GPUs such as the H100.
+
+    cuDNN builds a plan for every new shape, which takes far longer than the attention itself. Here, nearly every
+    training pass and every sampled token has a new shape.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def pick_dtype(requested: str, device: torch.device, config: Any) -> torch.dtype:
     """Return the type of the base weights for the `dtype` setting. `config` is the model's transformers config."""
     if requested != "auto":

@@ -16,7 +16,7 @@ from trainwright_models import load_config, load_network, load_tokenizer
 from trainwright_torch.attention import TREE_ATTENTION, Attention, PassAttention
 from trainwright_torch.config import Runtime
 from trainwright_torch.cpu import limit_threads, reuse_freed_memory
-from trainwright_torch.devices import pick_device, pick_dtype, processor_name
+from trainwright_torch.devices import avoid_cudnn_attention, pick_device, pick_dtype, processor_name
 from trainwright_torch.fused_decoder import FusedDecoder, can_fuse
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
 from trainwright_torch.kv_cache import KVCache
@@ -52,6 +52,7 @@ class Learner:
         self.device = pick_device(runtime.device)
         limit_threads()
         reuse_freed_memory()
+        avoid_cudnn_attention()
         self.saved_config = load_config(model)
         """The model's config before loading changes its `dtype`."""
         self.dtype = pick_dtype(runtime.dtype, self.device, self.saved_config)
