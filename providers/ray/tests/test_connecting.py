@@ -11,6 +11,7 @@ from trainwright_ray import RayProvider
     "error, advice",
     [
         (RuntimeError("Version mismatch: The cluster was started with Ray 2.9"), "Install the cluster's versions"),
+        (RuntimeError("Token authentication is enabled." + " Here is what to do." * 25), "the same token"),
         (RuntimeError("No node info found matching attributes"), "ray://HOST:10001"),
     ],
 )

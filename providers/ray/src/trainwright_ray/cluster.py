@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import tempfile
+import textwrap
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,8 @@ from trainwright_fleet import Kit, pack_weights
 from trainwright_ray.config import RayConfig
 
 _CALL_SECONDS = 120
+_LONGEST_ERROR = 600
+"""Ray's errors can hold whole tracebacks. This many characters are enough for those that give a remedy."""
 _ON_THE_HEAD_NODE = {"node:__internal_head__": 0.001}
 _CONNECT_LOCK = threading.Lock()
 
@@ -189,13 +192,15 @@ class Cluster:
             advice = "Check that the cluster is up"
             if "version mismatch" in str(error).lower():
                 advice = "Install the cluster's versions of Ray and Python on this machine"
+            elif "token authentication" in str(error).lower():
+                advice = "This machine and the cluster need the same token, and the same RAY_AUTH_MODE"
             elif not address.startswith("ray://"):
                 advice += '. This address works only on one of its nodes. From elsewhere, use "ray://HOST:10001"'
             raise InfrastructureFault(f"Ray at {address} failed: {_one_line(error)} {advice}") from error
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+    return textwrap.shorten(str(error), _LONGEST_ERROR, placeholder=" …")
 
 
 def checkpoint_in(folder: Path) -> Path:
