@@ -41,6 +41,7 @@ from typing import IO, Any
 UNUSABLE_HOST_STATUS = 3
 _RUNNER = "import os, pathlib, sys, trainwright; trainwright.run_bundle(pathlib.Path(sys.argv[1])); os._exit(0)"
 _CHECKPOINT = "checkpoints/checkpoint.tar"
+_ADVICE_WITHOUT_PYPI = ". If the machine cannot reach PyPI, set provider.python to a Python that has the libraries"
 _TOKEN = "hf_token"
 _FIRST_DRIVER_FOR_CUDA_13 = 580
 _TICK_SECONDS = 0.1
@@ -309,15 +310,15 @@ class NodeDaemon:
                 raise UnusableHost("python3 has no pip, and there is no uv: install either, or set provider.python")
         elif not os.path.exists(uv):
             install_uv = [sys.executable, "-m", "pip", "install", "--target", str(tools), self.plan["uv"]]
-            self._run_step("installing uv", install_uv)
+            self._run_step("installing uv", install_uv, _ADVICE_WITHOUT_PYPI)
         create_venv = [uv, "venv", "--allow-existing", "--python", self.plan["version"], str(self.venv)]
         self._run_step("creating a virtual environment", create_venv)
         install = [uv, "pip", "install", "--python", self.python, *self.plan["pins"]]
         if _has_driver_before_cuda_13():  # PyPI's torch needs CUDA 13. This makes uv take a build that fits the driver.
             install += ["--torch-backend", "auto"]
-        self._run_step("installing libraries", install)
+        self._run_step("installing libraries", install, _ADVICE_WITHOUT_PYPI)
 
-    def _run_step(self, name: str, command: list[str]) -> None:
+    def _run_step(self, name: str, command: list[str], advice: str = "") -> None:
         """Run one step of the installation. Raises UnusableHost with the end of its output if it fails."""
         process = subprocess.run(
             command, cwd=self.root, env=self.variables, stdin=subprocess.DEVNULL, capture_output=True
@@ -325,7 +326,7 @@ class NodeDaemon:
         if process.returncode:
             lines = (process.stderr or process.stdout).decode(errors="replace").strip().splitlines()
             ending = " ".join(lines[-3:])[-500:]
-            raise UnusableHost(f"{name} failed: {ending}")
+            raise UnusableHost(f"{name} failed: {ending}{advice}")
 
     def _run_in_background(self, locks: list[IO[bytes]], *arguments: str) -> None:
         """Run another command of this kit so that it outlives the connection. Without any lock, do nothing.
