@@ -141,15 +141,24 @@ def test_ctrl_c_leaves_nothing_queued(lab, cluster):
     assert cluster.queue() == ["RUNNING"]
 
 
-def test_a_job_outlasts_an_outage_of_slurms_controller(lab, cluster):
+@pytest.fixture
+def own_cluster(cluster, monkeypatch):
+    """Replace the shared cluster. After its controller restarts, Slurm 22.05 can count free GPUs as used for good."""
+    with contextlib.closing(slurm_cluster.SlurmCluster()) as own:
+        monkeypatch.setenv("SLURM_CONF", str(own.config))
+        yield own
+        own.wait_until_idle()
+
+
+def test_a_job_outlasts_an_outage_of_slurms_controller(lab, own_cluster):
     lab.hold("train")
     process = lab.spawn("run")
     wait_until(lambda: lab.arrivals("train"))
-    cluster.stop_controller()
+    own_cluster.stop_controller()
     try:
         next(line for line in process.stderr if "Slurm does not answer" in line)
     finally:
-        cluster.start_controller()
+        own_cluster.start_controller()
     lab.release("train")
     assert (process.wait(120), len(lab.arrivals("train"))) == (0, 1)
 
