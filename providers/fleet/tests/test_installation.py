@@ -7,7 +7,7 @@ import pytest
 
 from clouds import bundle
 from trainwright_fleet import pack_kit
-from trainwright_fleet.remote.node_daemon import _has_driver_before_cuda_13
+from trainwright_fleet.remote.node_daemon import UNUSABLE_HOST_STATUS, _has_driver_before_cuda_13
 
 
 @pytest.mark.parametrize(
@@ -30,5 +30,5 @@ def test_a_machine_without_a_package_index_is_told_how_to_do_without(folder):
     without_index = {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": "/dev/null"}
     command = [sys.executable, kit, folder / "node", "install"]
     process = subprocess.run(command, env=without_index, capture_output=True, text=True)
-    assert process.returncode != 0
+    assert process.returncode == UNUSABLE_HOST_STATUS
     assert "installing uv failed" in process.stderr and "set provider.python" in process.stderr
