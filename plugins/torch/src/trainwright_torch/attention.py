@@ -1,7 +1,7 @@
 """Attention over a prefix tree, in which each node attends only to itself and its ancestors.
 
 `PassAttention` serves training and prompts, and `DecodeAttention` serves sampling. Both run PyTorch's fused attention
-on the blocks that `blocks.py` describes, on every device.
+on the blocks that `blocks.py` describes, on every device. On a CPU, sampling often uses `paged_attention.py` instead.
 
 Importing this module registers the implementation with transformers, under the name `TREE_ATTENTION`.
 """

@@ -57,6 +57,11 @@ def cpu_has_bfloat16() -> bool:
     return bool(has_instructions) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def has_fbgemm() -> bool:
+    """Return whether torch can use FBGEMM, its library of kernels for x86 CPUs."""
+    return torch.backends.quantized.engine in ("x86", "fbgemm")
+
+
 def check_device(requested: str) -> str:
     """Test the device with a matrix product, and return a line that says it works.
 

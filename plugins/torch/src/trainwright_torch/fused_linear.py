@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
-from trainwright_torch.devices import cpu_has_bfloat16
+from trainwright_torch.devices import cpu_has_bfloat16, has_fbgemm
 
 _FLOAT16_TOLERANCE = 2.0**-24
 """The spacing of float16's smallest numbers.
@@ -100,8 +100,7 @@ def _concatenate_in_place(parameters: Sequence[torch.Tensor]) -> torch.Tensor:
 
 def _fits_fbgemm(weight: torch.Tensor) -> bool:
     """Return whether FBGEMM can run this weight, and float16 can hold it without a loss of precision."""
-    has_fbgemm = torch.backends.quantized.engine in ("x86", "fbgemm")
-    if not (has_fbgemm and weight.is_cpu and weight.dtype == torch.float32):
+    if not (has_fbgemm() and weight.is_cpu and weight.dtype == torch.float32):
         return False
     rounding_error = weight.half().float().sub_(weight).abs_().max()
     return bool(rounding_error <= _FLOAT16_TOLERANCE)

@@ -63,7 +63,7 @@ class PassSizes:
         return cls(
             pass_tokens=min(training_tokens, _LARGEST_PASS[device.type]),
             training_tokens=training_tokens,
-            # A token's keys and values are in the cache, and once more in a block of `DecodeAttention`.
+            # A token's keys and values are in the cache, and once more in the blocks or pages of a round.
             cached_tokens=_round_down(values * 0.5 / keys_and_values),
             saved_tokens=_round_down(values * 0.4 / products),
             logit_rows=_round_down(min(_LOGITS_PER_CHUNK[device.type], budget / 64) / config.vocab_size),

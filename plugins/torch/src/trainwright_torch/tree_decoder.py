@@ -7,8 +7,10 @@ import torch
 from trainwright_torch.attention import Attention, DecodeAttention, PassAttention
 from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.cpu import release_freed_memory
+from trainwright_torch.devices import has_fbgemm
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
 from trainwright_torch.learner import Learner
+from trainwright_torch.paged_attention import PagedAttention
 from trainwright_torch.prefix_tree import ROOT, PrefixTree
 from trainwright_torch.saved_products import Multiply, SavedProducts
 
@@ -34,7 +36,7 @@ class TreeDecoder:
         requests = sorted(self._admit(unfinished), key=lambda request: request.sequence)
         steps = min(TOKENS_PER_ROUND, max(request.max_tokens - len(request.tokens) for request in requests))
         last_nodes = self._prefill(requests)
-        attention = DecodeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
+        attention = self._choose_attention(last_nodes, steps)
 
         node_of_row = dict(enumerate(last_nodes))
         for _ in range(steps):
@@ -93,6 +95,13 @@ class TreeDecoder:
             nodes = range(start, min(start + size, len(self._tree)))
             self._compute(nodes, PassAttention(self._tree, nodes, self._cache, self._learner.device))
         return last_nodes
+
+    def _choose_attention(self, last_nodes: Sequence[int], steps: int) -> DecodeAttention | PagedAttention:
+        if self._learner.device.type == "cpu" and has_fbgemm():
+            paged = PagedAttention(self._tree, last_nodes, steps, self._cache)
+            if paged.is_worthwhile(most_copied_keys=3 * self._learner.sizes.cached_tokens // 2):
+                return paged
+        return DecodeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
 
     def _compute(self, nodes: Sequence[int], attention: Attention) -> torch.Tensor:
         is_small = self._learner.device.type == "cpu" and len(nodes) <= _MOST_ROWS_FOR_FLOAT32_LORA
