@@ -1,4 +1,4 @@
-"""Both kinds of attention for decoding equal plain attention over each sequence, and each runs where it is faster."""
+"""Both kinds of attention for decoding equal plain attention over each sequence, and each runs where it suits."""
 
 import random
 
@@ -65,7 +65,7 @@ def test_rows_that_share_diverge_and_finish_get_plain_attention_over_their_own_p
     [(5, 60, 10_000, PagedAttention), (200, 2, 10_000, DecodeAttention), (0, 2, 100, DecodeAttention)],
     ids=["little is shared", "most is shared", "the pages would not fit"],
 )
-def test_pages_are_used_only_where_they_are_faster_and_fit(
+def test_pages_are_used_only_where_little_is_shared_and_they_fit(
     toy, monkeypatch, shared_tokens, own_tokens, cached_tokens, expected
 ):
     learner, used = make_learner(toy), set()

@@ -114,7 +114,7 @@ async def compare(workload, model, folder, throughput):
     """Print the comparison, and return the requirements that it misses."""
     print(workload.name, flush=True)
     peers = await fastest_peers(workload, model, folder)
-    # Scoring is compared at 16 bits where the peers have them too. A CPU's default of float32 is timed as well.
+    # Scoring is compared at 16 bits where the peers have them too. A CPU's default of float32 must be ahead as well.
     in_bfloat16 = not (workload.trial_steps or ON_GPU) and workload.peers[0]["dtype"] == "bfloat16"
     first = await run_once(workload, OURS | {"dtype": "bfloat16"} if in_bfloat16 else OURS, model)
     theirs = [await run_once(workload, peer, model) for peer in peers]
@@ -129,6 +129,9 @@ async def compare(workload, model, folder, throughput):
     for peer, run in zip(peers, theirs, strict=True):
         ratio, (low, high) = run.seconds / seconds, tw.paired_interval(first.scores, run.scores)
         print(f"  {peer}: {run}; ratio {ratio:.2f}; our score differs by {low:+.3f} to {high:+.3f}", flush=True)
+        if in_bfloat16:
+            print(f"    the ratio in float32 is {run.seconds / second.seconds:.2f}", flush=True)
+            ratio = min(ratio, run.seconds / second.seconds)
         if ratio < workload.required:
             misses.append(f"{workload.name} is {ratio:.2f} times as fast as {peer['type']}, not {workload.required}")
         if high < 0:

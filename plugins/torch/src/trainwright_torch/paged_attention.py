@@ -19,7 +19,7 @@ from trainwright_torch.prefix_tree import PrefixTree
 
 PAGE_SIZE = 32
 _MOST_READS_OF_A_KEY = 5
-"""If more sequences than this share the average key, the fused kernel is faster, because it reads such a key once."""
+"""If more sequences than this share the average key, pages gain little, since the fused kernel reads that key once."""
 
 
 class _Lookups(NamedTuple):
@@ -66,7 +66,7 @@ class PagedAttention:
         self._reads_of_a_key = (sum(map(len, paths)) + new_keys) / (len(set().union(*paths)) + new_keys)
 
     def is_worthwhile(self, most_copied_keys: int) -> bool:
-        """Return whether this is faster than `DecodeAttention`, and its pages hold at most so many keys."""
+        """Return whether the sequences have few tokens in common, and the pages hold at most so many keys."""
         return self._reads_of_a_key <= _MOST_READS_OF_A_KEY and self._nodes_of_page.numel() <= most_copied_keys
 
     def begin_step(self, node_of_row: dict[int, int]) -> list[int]:
