@@ -30,7 +30,7 @@ def run_job(actor: Any, folder: str, key: str, kit_name: str, kit: bytes, weight
         (job / kit_name).write_bytes(kit)
         _download_file(actor, "bundle", job / "bundle.json")
         daemon = [sys.executable, str(job / kit_name), str(root)]
-        actor.set_progress.remote({"stage": "installing"})
+        actor.set_progress.remote({"stage": "preparing the node"})
         installed = subprocess.run([*daemon, "install"], capture_output=True, text=True, errors="replace")
         if installed.returncode:
             raise RuntimeError(installed.stderr.strip())
