@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from learners import make_learner
-from trainwright_torch.attention import DecodeAttention
+from trainwright_torch.attention import DecodeAttention, DecodeStep
 from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.devices import has_fbgemm
 from trainwright_torch.kv_cache import KVCache
@@ -50,7 +50,9 @@ def test_rows_that_share_diverge_and_finish_get_plain_attention_over_their_own_p
     for _ in range(steps):
         unfinished = [row for row in node_of_row if row == 1 or rng.random() > 0.03]
         node_of_row = {row: tree.add_child(node_of_row[row], int(rng.random() < 0.1)) for row in unfinished}
-        nodes = attention.begin_step(node_of_row)
+        step = DecodeStep(node_of_row)
+        attention.begin_step(step)
+        nodes = step.nodes
         for layer, heads in enumerate(QUERY_HEADS_OF_LAYER):
             queries = (4 * torch.randn(len(nodes), heads, HEAD_DIM)).to(dtype)
             paths = [entries[layer, tree.path(node)] for node in nodes]
@@ -72,9 +74,9 @@ def test_pages_are_used_only_where_little_is_shared_and_they_fit(
     learner.sizes.cached_tokens = cached_tokens
     for kind in (PagedAttention, DecodeAttention):
 
-        def record(attention, node_of_row, begin_step=kind.begin_step):
+        def record(attention, step, begin_step=kind.begin_step):
             used.add(type(attention))
-            return begin_step(attention, node_of_row)
+            begin_step(attention, step)
 
         monkeypatch.setattr(kind, "begin_step", record)
     prompts = [[5] * shared_tokens + [20 + index] * own_tokens for index in range(16)]

@@ -32,6 +32,19 @@ shape (nodes, 2 * key-value heads, head_dim), with the keys first.
 """
 
 
+class DecodeStep:
+    """One step of decoding. Each unfinished sequence is a row, and rows with the same new node share an input."""
+
+    def __init__(self, node_of_row: dict[int, int]) -> None:
+        row_of_node = {node: row for row, node in node_of_row.items()}
+        input_of_node = {node: index for index, node in enumerate(row_of_node)}
+        self.nodes = list(row_of_node)
+        """The node of each input. These are the nodes that the step must compute."""
+        self.row_of_input = list(row_of_node.values())
+        """For each input, one of the rows that share it."""
+        self.input_of_row = {row: input_of_node[node] for row, node in node_of_row.items()}
+
+
 class PassAttention:
     """Attention for a range of consecutive nodes. Without a cache to read earlier nodes from, it must start at 0."""
 
@@ -73,19 +86,14 @@ class DecodeAttention:
         self._cache = cache
         self._keys_and_values: Sequence[torch.Tensor] = ()
 
-    def begin_step(self, node_of_row: dict[int, int]) -> list[int]:
-        """Take the new node of each unfinished row, and return the distinct nodes, which the step must compute."""
-        row_of_node = {node: row for row, node in node_of_row.items()}
-        nodes = list(row_of_node)
-        input_of_node = {node: index for index, node in enumerate(nodes)}
+    def begin_step(self, step: DecodeStep) -> None:
+        """Prepare what all layers of this step have in common."""
         # A finished row borrows the first input. Nothing reads its result, and no other row sees its keys.
-        inputs = [input_of_node[node_of_row[row]] if row in node_of_row else 0 for row in range(self._mask.query_count)]
+        inputs = [step.input_of_row.get(row, 0) for row in range(self._mask.query_count)]
         self._nodes, self._row_of_input, self._input_of_row = (
-            torch.tensor(indices, device=self._key_nodes.device)
-            for indices in (nodes, list(row_of_node.values()), inputs)
+            torch.tensor(indices, device=self._key_nodes.device) for indices in (step.nodes, step.row_of_input, inputs)
         )
         self._key_count += self._block_size
-        return nodes
 
     def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
         self._cache.write(layer, self._nodes, keys_and_values)

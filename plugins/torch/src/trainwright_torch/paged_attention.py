@@ -1,7 +1,7 @@
 """Attention on a CPU for decoding sequences that have few tokens in common.
 
 Such a sequence has only one query for its keys, and PyTorch's fused attention is slow on so small a problem. Both
-products of attention are weighted sums of a table's rows, which is what `embedding_bag` computes, several times faster:
+products of attention are weighted sums of a table's rows, which `embedding_bag` computes faster:
 
 - The output is a sum of values, weighted by the softmax. The values are read where they are, in the cache.
 - The scores are a sum of the rows of the transposed keys, weighted by the query. The keys are therefore copied into
@@ -14,12 +14,13 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
+from trainwright_torch.attention import DecodeStep
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.prefix_tree import PrefixTree
 
 PAGE_SIZE = 32
 _MOST_READS_OF_A_KEY = 5
-"""If more sequences than this share the average key, pages gain little, since the fused kernel reads that key once."""
+"""Pages read a shared key once for each sequence. Above this average, the fused kernel is used instead."""
 
 
 class _Lookups(NamedTuple):
@@ -69,27 +70,23 @@ class PagedAttention:
         """Return whether the sequences have few tokens in common, and the pages hold at most so many keys."""
         return self._reads_of_a_key <= _MOST_READS_OF_A_KEY and self._nodes_of_page.numel() <= most_copied_keys
 
-    def begin_step(self, node_of_row: dict[int, int]) -> list[int]:
-        """Take the new node of each unfinished row, and return the distinct nodes, which the step must compute."""
-        row_of_node = {node: row for row, node in node_of_row.items()}
-        nodes = list(row_of_node)
-        input_of_node = {node: index for index, node in enumerate(nodes)}
-        self._nodes = torch.tensor(nodes)
-        self._input_of_row = torch.tensor([input_of_node[node] for node in node_of_row.values()])
-        depths = torch.tensor([self._tree.depths[node] for node in nodes])
+    def begin_step(self, step: DecodeStep) -> None:
+        """Prepare what all layers of this step have in common."""
+        self._nodes = torch.tensor(step.nodes)
+        self._input_of_row = torch.tensor(list(step.input_of_row.values()))
+        depths = torch.tensor([self._tree.depths[node] for node in step.nodes])
 
         # Rows that are still identical are computed once, but each needs the new key in its own page.
         row_depths = depths[self._input_of_row]
-        self._new_pages = self._page_table[list(node_of_row), row_depths // PAGE_SIZE].long()
+        self._new_pages = self._page_table[list(step.input_of_row), row_depths // PAGE_SIZE].long()
         self._new_places = row_depths % PAGE_SIZE
         self._nodes_of_page[self._new_pages, self._new_places] = self._nodes[self._input_of_row].int()
 
-        self._pages = self._page_table[list(row_of_node.values()), : int(depths.max()) // PAGE_SIZE + 1]
+        self._pages = self._page_table[step.row_of_input, : int(depths.max()) // PAGE_SIZE + 1]
         is_visible = torch.arange(self._pages.shape[1] * PAGE_SIZE) <= depths[:, None]
         self._mask = torch.where(is_visible, 0.0, -torch.inf)[:, None]
         self._is_page_read = is_visible[:, ::PAGE_SIZE]
         self._lookups_by_query_heads: dict[int, _Lookups] = {}
-        return nodes
 
     def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
         cached = self._cache.write(layer, self._nodes, keys_and_values)

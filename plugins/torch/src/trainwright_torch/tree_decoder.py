@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-from trainwright_torch.attention import Attention, DecodeAttention, PassAttention
+from trainwright_torch.attention import Attention, DecodeAttention, DecodeStep, PassAttention
 from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.cpu import release_freed_memory
 from trainwright_torch.devices import has_fbgemm
@@ -47,9 +47,10 @@ class TreeDecoder:
             }
             if not node_of_row or is_cancelled():
                 return
-            nodes = attention.begin_step(node_of_row)
-            hidden_states = self._compute(nodes, attention)
-            self._draw([(requests[row], node) for row, node in node_of_row.items()], nodes, hidden_states)
+            step = DecodeStep(node_of_row)
+            attention.begin_step(step)
+            hidden_states = self._compute(step.nodes, attention)
+            self._draw([(requests[row], index) for row, index in step.input_of_row.items()], hidden_states)
 
     def end_sampling(self) -> None:
         """Free the cache, and keep only what `multiply_for` needs."""
@@ -99,6 +100,7 @@ class TreeDecoder:
     def _choose_attention(self, last_nodes: Sequence[int], steps: int) -> DecodeAttention | PagedAttention:
         if self._learner.device.type == "cpu" and has_fbgemm():
             paged = PagedAttention(self._tree, last_nodes, steps, self._cache)
+            # Partly filled pages make the copy larger than the cache itself.
             if paged.is_worthwhile(most_copied_keys=3 * self._learner.sizes.cached_tokens // 2):
                 return paged
         return DecodeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
@@ -111,18 +113,14 @@ class TreeDecoder:
         multiply = self._products.saving(nodes) if self._products else FusedLinear.multiply
         return self._learner.hidden_states(self._tree, nodes, attention, self._loras[dtype], multiply)
 
-    def _draw(
-        self, requests_and_nodes: Sequence[tuple[CompletionRequest, int]], nodes: list[int], hidden_states: torch.Tensor
-    ) -> None:
-        """Append a token to each request. `hidden_states` has a row for each of `nodes`."""
-        row_of_node = {node: row for row, node in enumerate(nodes)}
+    def _draw(self, requests_and_inputs: Sequence[tuple[CompletionRequest, int]], hidden_states: torch.Tensor) -> None:
+        """Append a token to each request. `hidden_states` has a row for each input of the step."""
         size = self._learner.sizes.logit_rows
-        for start in range(0, len(requests_and_nodes), size):
-            requests, their_nodes = zip(*requests_and_nodes[start : start + size], strict=True)
-            distinct = {node: index for index, node in enumerate(dict.fromkeys(their_nodes))}
-            logits = self._learner.logits(hidden_states[[row_of_node[node] for node in distinct]])
+        for start in range(0, len(requests_and_inputs), size):
+            requests, inputs = zip(*requests_and_inputs[start : start + size], strict=True)
+            distinct = {index: row for row, index in enumerate(dict.fromkeys(inputs))}
+            logits = self._learner.logits(hidden_states[list(distinct)])
             if len(distinct) < len(requests):
-                logits = logits.index_select(
-                    0, torch.tensor([distinct[node] for node in their_nodes], device=logits.device)
-                )
+                rows = torch.tensor([distinct[index] for index in inputs], device=logits.device)
+                logits = logits.index_select(0, rows)
             append_tokens(requests, logits.float())
