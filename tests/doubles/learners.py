@@ -15,6 +15,8 @@ from trainwright_torch.samples import samples_from_group
 
 CPU = Runtime(device="cpu", dtype="float32")
 TEMPERATURE = 0.8
+ARCHITECTURES = {"llama": {}, "qwen3": {}, "gpt_neox": {}, "mistral": {"sliding_window": 8}}
+"""The first two take the fused decoder, the third only the prefix tree, and the last the general path."""
 
 
 def make_learner(model_name, runtime=CPU):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from learners import make_learner, reference_logprobs, reference_network, relative_gradient_error
+from learners import ARCHITECTURES, make_learner, reference_logprobs, reference_network, relative_gradient_error
 from random_models import save_random_qwen, train_tokenizer
 from stand_ins import SUBMIT, Script, edit
 from toy_models import BREVITY_JOB_EDITS, length_reduction, make_length_aware_toy, make_toy
@@ -21,8 +21,6 @@ from trainwright_torch.samples import Sample
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
 
-ARCHITECTURES = {"llama": {}, "qwen3": {}, "gpt_neox": {}, "mistral": {"sliding_window": 8}}
-"""The first two take the fused decoder, the third only the prefix tree, and the last the general path."""
 in_both_precisions = pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-3), ("auto", 0.1)])
 TORCH = ("inner.type=torch", "evaluator.type=torch")
 

@@ -6,12 +6,11 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import pretend_gpu
+from learners import ARCHITECTURES
 from pretend_gpu_work import add_tensors_of_two_devices, gradient_error_in_bfloat16, sample_and_train, use_pretend_gpu
 from toy_models import make_toy
 
 pytestmark = pytest.mark.slow
-
-ARCHITECTURES = {"llama": {}, "qwen3": {}, "gpt_neox": {}, "mistral": {"sliding_window": 8}}
 
 
 @pytest.fixture(scope="module")
