@@ -111,7 +111,7 @@ async def test_training_recomputes_only_the_frozen_products_that_sampling_did_no
     learner = make_learner(toy)
     learner.sizes = PassSizes(pass_tokens, pass_tokens, cached_tokens=4096, saved_tokens=saved_tokens, logit_rows=7)
     rows = {"multiply": 0, "input_gradient": 0}
-    last_linear = learner.fused_decoder._linears[-1]
+    last_linear = learner.fused_decoder._linears[-1][-1]
 
     def count(name, original):
         def counting(linear, inputs):

@@ -44,6 +44,10 @@ class DecodeStep:
         """For each input, one of the rows that share it."""
         self.input_of_row = {row: input_of_node[node] for row, node in node_of_row.items()}
 
+    def padded_inputs(self, row_count: int) -> list[int]:
+        """Return an input for every row. A finished row borrows the first input, and nothing reads its result."""
+        return [self.input_of_row.get(row, 0) for row in range(row_count)]
+
 
 class PassAttention:
     """Attention for a range of consecutive nodes. Without a cache to read earlier nodes from, it must start at 0."""
@@ -88,8 +92,7 @@ class DecodeAttention:
 
     def begin_step(self, step: DecodeStep) -> None:
         """Prepare what all layers of this step have in common."""
-        # A finished row borrows the first input. Nothing reads its result, and no other row sees its keys.
-        inputs = [step.input_of_row.get(row, 0) for row in range(self._mask.query_count)]
+        inputs = step.padded_inputs(self._mask.query_count)
         self._nodes, self._row_of_input, self._input_of_row = (
             torch.tensor(indices, device=self._key_nodes.device) for indices in (step.nodes, step.row_of_input, inputs)
         )
@@ -98,12 +101,16 @@ class DecodeAttention:
     def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
         self._cache.write(layer, self._nodes, keys_and_values)
         self._keys_and_values = self._keys_and_values or self._cache.gather(self._key_nodes)
-        in_use = self._keys_and_values[layer][:, : self._key_count]
-        new = keys_and_values.index_select(0, self._input_of_row)
-        in_use[:, -self._block_size :] = new.unflatten(0, (-1, self._block_size))
-        mask = self._mask.for_heads(query, keys_and_values)[..., : self._key_count]
+        new = keys_and_values.index_select(0, self._input_of_row).unflatten(0, (-1, self._block_size))
+        in_use, mask = self._append(layer, new, self._mask.for_heads(query, keys_and_values))
         output = _attend(query.index_select(0, self._input_of_row), in_use, mask, scale)
         return output.index_select(0, self._row_of_input)
+
+    def _append(self, layer: int, new: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Add this step's keys and values to a layer's blocks. Return what to attend to, and the mask for that."""
+        in_use = self._keys_and_values[layer][:, : self._key_count]
+        in_use[:, -self._block_size :] = new
+        return in_use, mask[..., : self._key_count]
 
 
 class _Mask:

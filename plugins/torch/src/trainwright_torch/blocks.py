@@ -19,6 +19,9 @@ import numpy as np
 
 from trainwright_torch.prefix_tree import ROOT, PrefixTree
 
+_KEY_ALIGNMENT = 8
+"""Unless the number of keys is a multiple of this, CUDA's kernel makes a padded copy of the mask in every layer."""
+
 
 class Blocks(NamedTuple):
     """The keys and the mask of every block. Both are padded to the longest block, and the padding is hidden."""
@@ -67,7 +70,8 @@ def _key_columns(tree: PrefixTree, queries: Sequence[int]) -> dict[int, int]:
 
 def _build(tree: PrefixTree, blocks: Sequence[Sequence[int]], size: int) -> Blocks:
     columns_of_block = [_key_columns(tree, queries) for queries in blocks]
-    key_nodes = np.zeros((len(blocks), max(map(len, columns_of_block))), dtype=np.int64)
+    key_count = max(map(len, columns_of_block))
+    key_nodes = np.zeros((len(blocks), key_count + -key_count % _KEY_ALIGNMENT), dtype=np.int64)
     visible = np.zeros((len(blocks), size, key_nodes.shape[1]), dtype=bool)
     for queries, columns, keys, mask in zip(blocks, columns_of_block, key_nodes, visible, strict=True):
         keys[: len(columns)] = list(columns)

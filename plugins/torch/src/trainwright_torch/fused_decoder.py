@@ -47,31 +47,36 @@ class FusedDecoder:
         self._query_heads: int = network.config.num_attention_heads
         self._key_value_heads: int = network.config.num_key_value_heads
         self._norm_epsilon: float = network.config.rms_norm_eps
-        self._linears = [FusedLinear(group) for group in self._linear_groups()]
+        self._linears = [[FusedLinear(group) for group in groups] for groups in self._linear_groups()]
         self.lm_head = FusedLinear([network.get_output_embeddings()])
-        self._lora_groups: list[list[Any]] = []
+        self._lora_groups: list[list[list[Any]]] = []
         """PEFT's layers for each entry of `_linears`. The list is empty while there is no adapter."""
 
     def use_adapter(self, adapter: Any) -> bool:
         """Switch to a PEFT model's adapter, or to no adapter if `adapter` is None.
 
         Returns whether the decoder can run the adapter. It can run only standard LoRA that covers every linear layer
-        of the decoder and nothing else.
+        of the decoder and nothing else, with the same rank and scaling throughout.
         """
         if adapter is None:
             self._lora_groups = []
             return True
         self._lora_groups = self._linear_groups()
-        layers = [layer for group in self._lora_groups for layer in group]
+        layers = [layer for groups in self._lora_groups for group in groups for layer in group]
         if not all(type(layer) is peft.tuners.lora.Linear and not layer.lora_variant for layer in layers):
+            return False
+        if len({(layer.r["default"], layer.scaling["default"]) for layer in layers}) > 1:
             return False
         # Each layer has an A and a B matrix. Any further tensor is something that this decoder would ignore.
         adapter_tensors = peft.get_peft_model_state_dict(adapter, save_embedding_layers=False)
         return len(adapter_tensors) == 2 * len(layers)
 
     def fuse_loras(self, dtype: torch.dtype) -> list[FusedLora]:
-        """Return the adapter's matrices for `hidden_states`. They can be reused until the adapter changes."""
-        return [fuse_lora(group, dtype) for group in self._lora_groups]
+        """Return the adapter's matrices for `hidden_states`. They can be reused until the adapter changes.
+
+        Each entry stacks one kind of group from all decoder layers, so that a few operations serve the whole adapter.
+        """
+        return [fuse_lora(groups, dtype) for groups in self._lora_groups]
 
     def hidden_states(
         self,
@@ -82,22 +87,22 @@ class FusedDecoder:
         multiply: Multiply,
     ) -> torch.Tensor:
         """Return the final, normalized hidden states of the tokens, with the shape (tokens, hidden size)."""
+        unstacked = [lora.unstack() for lora in loras]
 
-        def linear(index: int, inputs: torch.Tensor) -> torch.Tensor:
-            return lora_linear(inputs, self._linears[index], loras[index] if loras else None, multiply)
+        def linear(kind: int, index: int, inputs: torch.Tensor) -> torch.Tensor:
+            return lora_linear(inputs, self._linears[kind][index], unstacked[kind][index] if loras else None, multiply)
 
         embeddings = self._base_model.embed_tokens(tokens)
         cos, signed_sin = self._rotary_tables(embeddings, positions)
         hidden = embeddings.float()  # In bfloat16, this running sum would round the layers' small contributions away.
-        for layer_index, layer in enumerate(self._base_model.layers):
-            offset = layer_index * len(_LINEAR_GROUPS)
-            qkv = linear(offset + _QKV, self._rms_norm(hidden, layer.input_layernorm))
+        for index, layer in enumerate(self._base_model.layers):
+            qkv = linear(_QKV, index, self._rms_norm(hidden, layer.input_layernorm))
             query, keys_and_values = self._rotate(layer.self_attn, qkv, cos, signed_sin)
-            attended = attention(layer_index, query, keys_and_values, layer.self_attn.scaling)
-            hidden = hidden + linear(offset + _ATTENTION_OUTPUT, attended.flatten(1))
+            attended = attention(index, query, keys_and_values, layer.self_attn.scaling)
+            hidden = hidden + linear(_ATTENTION_OUTPUT, index, attended.flatten(1))
 
-            gate_and_up = linear(offset + _GATE_AND_UP, self._rms_norm(hidden, layer.post_attention_layernorm))
-            hidden = hidden + linear(offset + _DOWN, swiglu(gate_and_up))
+            gate_and_up = linear(_GATE_AND_UP, index, self._rms_norm(hidden, layer.post_attention_layernorm))
+            hidden = hidden + linear(_DOWN, index, swiglu(gate_and_up))
         return self._rms_norm(hidden, self._base_model.norm)
 
     def _rotary_tables(self, hidden: torch.Tensor, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -130,10 +135,7 @@ class FusedDecoder:
     def _rms_norm(self, inputs: torch.Tensor, module: Any) -> torch.Tensor:
         return rms_norm(inputs, module.weight, self._norm_epsilon)
 
-    def _linear_groups(self) -> list[list[Any]]:
-        """Return the modules of every group in every layer. While there is an adapter, these are PEFT's wrappers."""
-        groups = []
-        for layer in self._base_model.layers:
-            for names in _LINEAR_GROUPS:
-                groups.append([layer.get_submodule(name) for name in names])
-        return groups
+    def _linear_groups(self) -> list[list[list[Any]]]:
+        """Return the modules, by kind of group and then by decoder layer. With an adapter, they are PEFT's wrappers."""
+        layers = self._base_model.layers
+        return [[[layer.get_submodule(name) for name in names] for layer in layers] for names in _LINEAR_GROUPS]

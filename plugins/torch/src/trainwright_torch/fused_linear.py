@@ -76,15 +76,24 @@ class FusedLora(NamedTuple):
     up: torch.Tensor
     """The layers' B matrices, transposed and scaled by alpha / rank, as the blocks of a block-diagonal matrix."""
 
+    def unstack(self) -> list["FusedLora"]:
+        """Split the result of `fuse_lora` into the matrices of each group."""
+        return list(map(FusedLora, self.down.unbind(), self.up.unbind()))
 
-def fuse_lora(layers: Sequence[Any], dtype: torch.dtype) -> FusedLora:
-    """Fuse the matrices of PEFT's LoRA layers. Gradients flow back from the result to PEFT's parameters.
 
-    LoRA is never merged into the base weight, because bfloat16 would round the small update away.
+def fuse_lora(groups: Sequence[Sequence[Any]], dtype: torch.dtype) -> FusedLora:
+    """Fuse the matrices of each group of PEFT's LoRA layers, and stack the results along a new first axis.
+
+    The groups must be alike in their shapes and their scaling. Gradients flow back from the result to PEFT's
+    parameters. LoRA is never merged into the base weight, because bfloat16 would round the small update away.
     """
-    down = torch.cat([layer.lora_A["default"].weight.to(dtype) for layer in layers])
-    up = torch.block_diag(*((layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype) for layer in layers))
-    return FusedLora(down.T, up.T)
+    downs, ups = [], []
+    for layers in zip(*groups, strict=True):
+        downs.append(torch.stack([layer.lora_A["default"].weight for layer in layers]))
+        ups.append(torch.stack([layer.lora_B["default"].weight for layer in layers]) * layers[0].scaling["default"])
+    rank = downs[0].shape[1]
+    diagonal = [functional.pad(up, (index * rank, (len(ups) - 1 - index) * rank)) for index, up in enumerate(ups)]
+    return FusedLora(torch.cat(downs, 1).to(dtype).mT, torch.cat(diagonal, 1).to(dtype).mT)
 
 
 def _concatenate_in_place(parameters: Sequence[torch.Tensor]) -> torch.Tensor:

@@ -22,8 +22,8 @@ _MIN_ADVANTAGE = 1e-9
 """Smaller advantages are only the rounding error of subtracting the mean from equal rewards."""
 
 
-_SampleLoss = Callable[[Sample, torch.Tensor], torch.Tensor]
-"""Takes a sample and the current log-probabilities of its sampled tokens, and returns the sum of their losses."""
+_Loss = Callable[[Sequence[Sample], torch.Tensor], torch.Tensor]
+"""Takes samples and the current log-probabilities of all their sampled tokens, and returns the sum of the losses."""
 
 
 @torch.no_grad()
@@ -64,16 +64,16 @@ def grpo_step(
     logprob_gaps = [0.0]
     token_divergences: list[float] = []
 
-    def clipped_loss(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
-        log_ratio = logprobs - logprobs.new_tensor(sample.logprobs)
+    def clipped_loss(batch: Sequence[Sample], logprobs: torch.Tensor) -> torch.Tensor:
+        advantages = logprobs.new_tensor([sample.advantage for sample in batch for _ in sample.sampled_positions])
+        log_ratio = logprobs - logprobs.new_tensor([value for sample in batch for value in sample.logprobs])
         logprob_gaps.append(float(log_ratio.detach().abs().max()))
         ratio = log_ratio.exp()
-        unclipped = ratio * sample.advantage
-        clipped = ratio.clamp(1 - CLIP_EPSILON, 1 + CLIP_EPSILON) * sample.advantage
-        losses = -torch.minimum(unclipped, clipped)
+        losses = -torch.minimum(ratio * advantages, ratio.clamp(1 - CLIP_EPSILON, 1 + CLIP_EPSILON) * advantages)
         if kl_penalty:
             # This estimate of the KL divergence is unbiased and never negative. It is the one in the GRPO paper.
-            log_reference_ratio = logprobs.new_tensor(sample.reference_logprobs) - logprobs
+            reference = logprobs.new_tensor([value for sample in batch for value in sample.reference_logprobs])
+            log_reference_ratio = reference - logprobs
             divergences = log_reference_ratio.exp() - log_reference_ratio - 1
             token_divergences.extend(divergences.tolist())
             losses = losses + kl_penalty * divergences
@@ -93,7 +93,7 @@ def supervised_step(
     Raises DivergenceError if the loss or the gradient is not finite.
     """
 
-    def cross_entropy(sample: Sample, logprobs: torch.Tensor) -> torch.Tensor:
+    def cross_entropy(batch: Sequence[Sample], logprobs: torch.Tensor) -> torch.Tensor:
         return -logprobs.sum()
 
     return _update(learner, optimizer, samples, cross_entropy, temperature=1.0, max_grad_norm=max_grad_norm)
@@ -103,7 +103,7 @@ def _update(
     learner: Learner,
     optimizer: torch.optim.Optimizer,
     samples: Sequence[Sample],
-    sample_loss: _SampleLoss,
+    loss: _Loss,
     temperature: float,
     max_grad_norm: float,
     sampler: Sampler | None = None,
@@ -114,9 +114,7 @@ def _update(
     token_count = sum(len(sample.sampled_positions) for sample in samples)
 
     def pass_loss(batch: list[Sample], loras: Sequence[FusedLora]) -> torch.Tensor:
-        logprobs = compute_logprobs(learner, batch, temperature, sampler, loras)
-        losses = [sample_loss(sample, values) for sample, values in zip(batch, logprobs, strict=True)]
-        return torch.stack(losses).sum() / token_count
+        return loss(batch, torch.cat(compute_logprobs(learner, batch, temperature, sampler, loras))) / token_count
 
     optimizer.zero_grad()
     total_loss = learner.sizes.retrying(lambda: accumulate_gradients(learner, samples, pass_loss), optimizer.zero_grad)

@@ -16,6 +16,7 @@ from trainwright_models import load_config, load_network, load_tokenizer
 from trainwright_torch.attention import TREE_ATTENTION, Attention, PassAttention
 from trainwright_torch.config import Runtime
 from trainwright_torch.cpu import limit_threads, reuse_freed_memory
+from trainwright_torch.cuda_graphs import GraphRecorder, can_record
 from trainwright_torch.devices import avoid_cudnn_attention, pick_device, pick_dtype, processor_name
 from trainwright_torch.fused_decoder import FusedDecoder, can_fuse
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
@@ -77,6 +78,8 @@ class Learner:
             self.fused_decoder = self._available_decoder = None
         self.can_pad_prompts = not self.uses_prefix_tree and ignores_left_padding(self.network, tolerance)
         """Whether prompts of different lengths may share a batch on the general path."""
+        self.graph_recorder = GraphRecorder() if self.fused_decoder and can_record(self.network) else None
+        """What records the fused decoder's steps as CUDA graphs, where that is possible."""
 
     @torch.no_grad()
     def _try_tree_attention(self, tolerance: float) -> bool:

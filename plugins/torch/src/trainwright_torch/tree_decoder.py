@@ -9,6 +9,7 @@ from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.cpu import release_freed_memory
 from trainwright_torch.devices import has_fbgemm
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.graphed_decoding import FixedShapeAttention, GraphedSteps
 from trainwright_torch.learner import Learner
 from trainwright_torch.paged_attention import PagedAttention
 from trainwright_torch.prefix_tree import ROOT, PrefixTree
@@ -36,7 +37,7 @@ class TreeDecoder:
         requests = sorted(self._admit(unfinished), key=lambda request: request.sequence)
         steps = min(TOKENS_PER_ROUND, max(request.max_tokens - len(request.tokens) for request in requests))
         last_nodes = self._prefill(requests)
-        attention = self._choose_attention(last_nodes, steps)
+        compute = self._plan_steps(last_nodes, steps)
 
         node_of_row = dict(enumerate(last_nodes))
         for _ in range(steps):
@@ -48,9 +49,7 @@ class TreeDecoder:
             if not node_of_row or is_cancelled():
                 return
             step = DecodeStep(node_of_row)
-            attention.begin_step(step)
-            hidden_states = self._compute(step.nodes, attention)
-            self._draw([(requests[row], index) for row, index in step.input_of_row.items()], hidden_states)
+            self._draw([(requests[row], index) for row, index in step.input_of_row.items()], compute(step))
 
     def end_sampling(self) -> None:
         """Free the cache, and keep only what `multiply_for` needs."""
@@ -97,6 +96,21 @@ class TreeDecoder:
             self._compute(nodes, PassAttention(self._tree, nodes, self._cache, self._learner.device))
         return last_nodes
 
+    def _plan_steps(self, last_nodes: Sequence[int], steps: int) -> Callable[[DecodeStep], torch.Tensor]:
+        """Return a function that computes the hidden states of a step's inputs, in the way that suits the device."""
+        decoder, recorder = self._learner.fused_decoder, self._learner.graph_recorder
+        if decoder and recorder:
+            fixed = FixedShapeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
+            arguments = (fixed.tokens, fixed.positions, fixed, self._fused_loras(self._learner.dtype))
+            return GraphedSteps(fixed, lambda: decoder.hidden_states(*arguments, FusedLinear.multiply), recorder)
+        attention = self._choose_attention(last_nodes, steps)
+
+        def compute(step: DecodeStep) -> torch.Tensor:
+            attention.begin_step(step)
+            return self._compute(step.nodes, attention)
+
+        return compute
+
     def _choose_attention(self, last_nodes: Sequence[int], steps: int) -> DecodeAttention | PagedAttention:
         if self._learner.device.type == "cpu" and has_fbgemm():
             paged = PagedAttention(self._tree, last_nodes, steps, self._cache)
@@ -107,11 +121,14 @@ class TreeDecoder:
 
     def _compute(self, nodes: Sequence[int], attention: Attention) -> torch.Tensor:
         is_small = self._learner.device.type == "cpu" and len(nodes) <= _MOST_ROWS_FOR_FLOAT32_LORA
-        dtype = torch.float32 if is_small else self._learner.dtype
+        loras = self._fused_loras(torch.float32 if is_small else self._learner.dtype)
+        multiply = self._products.saving(nodes) if self._products else FusedLinear.multiply
+        return self._learner.hidden_states(self._tree, nodes, attention, loras, multiply)
+
+    def _fused_loras(self, dtype: torch.dtype) -> Sequence[FusedLora]:
         if dtype not in self._loras:
             self._loras[dtype] = self._learner.fuse_loras(dtype)
-        multiply = self._products.saving(nodes) if self._products else FusedLinear.multiply
-        return self._learner.hidden_states(self._tree, nodes, attention, self._loras[dtype], multiply)
+        return self._loras[dtype]
 
     def _draw(self, requests_and_inputs: Sequence[tuple[CompletionRequest, int]], hidden_states: torch.Tensor) -> None:
         """Append a token to each request. `hidden_states` has a row for each input of the step."""
