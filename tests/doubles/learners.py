@@ -2,16 +2,18 @@
 
 import asyncio
 import copy
+import random
 
 import torch
 
 import trainwright as tw
+from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.config import Runtime
-from trainwright_torch.grpo import grpo_step
+from trainwright_torch.grpo import grpo_step, supervised_step
 from trainwright_torch.learner import Learner
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
-from trainwright_torch.samples import samples_from_group
+from trainwright_torch.samples import Sample, samples_from_group
 
 CPU = Runtime(device="cpu", dtype="float32")
 TEMPERATURE = 0.8
@@ -91,3 +93,35 @@ async def relative_gradient_error(learner):
     actual = torch.cat([gradient.flatten() for gradient in plugin_gradients])
     expected = torch.cat([gradient.flatten() for gradient in reference_gradients])
     return float((actual - expected).norm() / expected.norm())
+
+
+def sample_groups(learner, count, length, temperature=1.0):
+    """Return samples in groups of 8 that share a prompt. Their replies have different lengths, up to `length`."""
+    prompts = [random.Random(index // 8).sample(range(20, 300), 50 + index // 8 % 7) for index in range(count)]
+    requests = [
+        CompletionRequest(prompt, length - index % 5 * (length // 6), temperature, frozenset(), random.Random(index))
+        for index, prompt in enumerate(prompts)
+    ]
+    Sampler(learner).sample(requests)
+    return [
+        Sample(index % 2 - 0.5, tuple(each.sequence), list(range(len(each.prompt), len(each.sequence))), each.logprobs)
+        for index, each in enumerate(requests)
+    ]
+
+
+def gradient_of(network):
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters() if parameter.requires_grad])
+
+
+def frozen_optimizer(learner):
+    return torch.optim.SGD(learner.trainable_parameters(), lr=0)
+
+
+def sft_gradient_error(learner, samples):
+    reference = reference_network(learner).float()
+    reference.zero_grad()
+    token_count = sum(len(sample.sampled_positions) for sample in samples)
+    for sample in samples:
+        (-reference_logprobs(reference, sample, 1.0).sum() / token_count).backward()
+    supervised_step(learner, frozen_optimizer(learner), samples, max_grad_norm=1e9)
+    return float((gradient_of(learner.network) - gradient_of(reference)).norm() / gradient_of(reference).norm())

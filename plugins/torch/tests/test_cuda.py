@@ -1,23 +1,30 @@
 """Tests that need an NVIDIA GPU. They download nothing, and `gpu_report.py` writes their results to a file."""
 
 import gc
-import random
 import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from learners import ARCHITECTURES, make_learner, reference_logprobs, reference_network, relative_gradient_error
+from learners import (
+    ARCHITECTURES,
+    frozen_optimizer,
+    gradient_of,
+    make_learner,
+    reference_logprobs,
+    reference_network,
+    relative_gradient_error,
+    sample_groups,
+    sft_gradient_error,
+)
 from random_models import save_random_qwen, train_tokenizer
 from stand_ins import SUBMIT, Script, edit
 from toy_models import BREVITY_JOB_EDITS, length_reduction, make_length_aware_toy, make_toy
 from trainwright.json_lines import read_json_lines
-from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.config import Runtime
+from trainwright_torch.cuda_graphs import GraphRecorder
 from trainwright_torch.grpo import grpo_step, supervised_step
-from trainwright_torch.sampler import Sampler
-from trainwright_torch.samples import Sample
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
 
@@ -56,37 +63,6 @@ def toy_learner(folder, tokenizer, architecture, dtype):
     return learner
 
 
-def sample_groups(learner, count, length, temperature=1.0):
-    """Return samples in groups of 8 that share a prompt. Their replies have different lengths, up to `length`."""
-    prompts = [random.Random(index // 8).sample(range(20, 300), 50 + index // 8 % 7) for index in range(count)]
-    requests = [
-        CompletionRequest(prompt, length - index % 5 * (length // 6), temperature, frozenset(), random.Random(index))
-        for index, prompt in enumerate(prompts)
-    ]
-    Sampler(learner).sample(requests)
-    return [
-        Sample(index % 2 - 0.5, tuple(each.sequence), list(range(len(each.prompt), len(each.sequence))), each.logprobs)
-        for index, each in enumerate(requests)
-    ]
-
-
-def gradient_of(network):
-    return torch.cat([parameter.grad.flatten() for parameter in network.parameters() if parameter.requires_grad])
-
-
-def frozen_optimizer(learner):
-    return torch.optim.SGD(learner.trainable_parameters(), lr=0)
-
-
-def sft_gradient_error(learner, samples):
-    reference = reference_network(learner).float()
-    token_count = sum(len(sample.sampled_positions) for sample in samples)
-    for sample in samples:
-        (-reference_logprobs(reference, sample, 1.0).sum() / token_count).backward()
-    supervised_step(learner, frozen_optimizer(learner), samples, max_grad_norm=1e9)
-    return float((gradient_of(learner.network) - gradient_of(reference)).norm() / gradient_of(reference).norm())
-
-
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @in_both_precisions
 async def test_grpo_has_the_gradient_of_transformers(tmp_path, tokenizer, architecture, dtype, tolerance):
@@ -122,6 +98,37 @@ def test_a_model_of_real_size_has_the_logprobs_and_gradient_of_transformers(qwen
     error = sft_gradient_error(learner, samples)
     record_property("measured", f"log-probabilities within {gap:.2g}, and the gradient within {error:.2g}")
     assert gap < tolerance and error < tolerance
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3"])
+@in_both_precisions
+def test_replayed_passes_have_the_gradient_of_transformers(tmp_path, tokenizer, architecture, dtype, tolerance):
+    learner = toy_learner(tmp_path, tokenizer, architecture, dtype)
+    for count in [3, 4, 16, 15] * 3:  # Two sizes take turns, and sampling replays its own graphs between them.
+        assert sft_gradient_error(learner, sample_groups(learner, count, 24)) < tolerance
+        for parameter in learner.trainable_parameters():
+            parameter.data.normal_(std=0.02)
+    assert len(learner.graphed_passes._recordings) >= 2
+
+
+def test_an_old_graph_that_becomes_garbage_does_not_spoil_a_recording():
+    number = torch.ones(1, device="cuda")
+    cycle = [GraphRecorder().record(lambda: number + 1)]
+    cycle.append(cycle)
+    holder, thresholds = [cycle], gc.get_threshold()
+    del cycle
+
+    def doubled():
+        holder.clear()
+        return [number * 2, [[] for _ in range(1_000_000)]][0]
+
+    gc.set_threshold(100, 1, 1)
+    try:
+        replay = GraphRecorder().record(doubled)
+    finally:
+        gc.set_threshold(*thresholds)
+    number.fill_(4)
+    assert replay().item() == 8 and gc.isenabled()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "auto"])

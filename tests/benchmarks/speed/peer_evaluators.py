@@ -20,9 +20,13 @@ def load_for_peer(model, dtype):
 
     avoid_cudnn_attention()  # The peers' shapes change all the time too.
     folder = tw.download_model(model)
-    network = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    return network.to(device), transformers.AutoTokenizer.from_pretrained(folder)
+    network = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=dtype,
+        device_map="cuda" if torch.cuda.is_available() else None,
+        use_kernels=not model.is_folder,  # They come from the Hub, and the random model must need no download.
+    )
+    return network, transformers.AutoTokenizer.from_pretrained(folder)
 
 
 class GreedyPolicy:
@@ -43,13 +47,28 @@ class TransformersEvaluator(tw.Evaluator):
         dtype: str = "float32"
         batch_size: int = 64
         cache: str = "dynamic"
+        continuous_batching: dict | None = None
+        """With these settings, `generate_batch` runs in place of `generate`."""
 
     @contextlib.asynccontextmanager
     async def serve(self, model, adapter, limits):
         network, tokenizer = load_for_peer(model, self.config.dtype)
         waiting = []
 
+        def generate_continuously(prompts):
+            import transformers
+
+            settings = transformers.GenerationConfig(
+                max_new_tokens=limits.max_tokens, do_sample=False, eos_token_id=tokenizer.eos_token_id
+            )
+            batching = transformers.ContinuousBatchingConfig(**self.config.continuous_batching)
+            outputs = network.generate_batch(prompts, settings, batching).values()
+            assert not any(output.error for output in outputs)  # A failure would otherwise count as a fast reply.
+            return [output.generated_tokens for output in outputs]
+
         def generate(prompts):
+            if self.config.continuous_batching is not None:
+                return generate_continuously(prompts)
             inputs = tokenizer.pad({"input_ids": prompts}, padding_side="left", return_tensors="pt").to(network.device)
             output = network.generate(
                 **inputs, max_new_tokens=limits.max_tokens, do_sample=False, cache_implementation=self.config.cache

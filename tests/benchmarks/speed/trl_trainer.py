@@ -86,6 +86,8 @@ class TrlTrainer(tw.InnerTrainer):
         """The type of the base weights and of the adapter. TRL is fastest if nothing has to be converted."""
         micro_batch: int = 8
         """The rollouts in one training pass of GRPO."""
+        continuous_batching: dict | None = None
+        """With these settings, GRPO samples through transformers' continuous batching."""
         packed_length: int = 256
         """The tokens in one packed row of SFT."""
 
@@ -191,6 +193,8 @@ class TrlTrainer(tw.InnerTrainer):
             temperature=settings.temperature,
             lr_scheduler_type="constant",
             scale_rewards="none",
+            use_transformers_continuous_batching=self.config.continuous_batching is not None,
+            transformers_continuous_batching_config=self.config.continuous_batching,
         )
         # TRL needs a data set with one row per group, but `play_step` takes the real items from the job.
         placeholder_prompts = ["placeholder"] * (settings.batch_size // settings.group_size * settings.steps)

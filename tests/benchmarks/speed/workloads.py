@@ -64,6 +64,10 @@ def workloads(gsm8k, banking77, dtypes, *, on_gpu, random_weights):
         for dtype in dtypes
         for size, cache in batches
     ]
+    for batching in ({"use_cuda_graph": False}, {"use_cuda_graph": True}) if on_gpu else ():
+        for dtype in dtypes:
+            grpo_peers.append({"type": "trl", "dtype": dtype, "micro_batch": 32, "continuous_batching": batching})
+            scorers.append({"type": "transformers", "dtype": dtype, "batch_size": 256, "continuous_batching": batching})
     if shutil.which("llama-server") and not random_weights:  # The converter knows only Llama.
         scorers += [
             {"type": "llama_cpp", "dtype": dtype, "slots": slots, "flash_attention": flash}

@@ -57,6 +57,7 @@ def _load(model: Model, folder: Path, options: dict[str, Any]) -> tuple[Any, lis
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,
             trust_remote_code=False,
+            use_kernels=False,  # On a GPU, transformers would otherwise download code from the Hub, and run it.
             weights_only=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are refused below, by name.

@@ -71,6 +71,16 @@ class PassAttention:
         return attend(padded, keys_and_values, self._key_nodes, mask, scale)[: len(query)]
 
 
+def dense_attention(visible: torch.Tensor) -> Attention:
+    """Return attention in which the nodes form one block. `visible` has the shape (queries, keys)."""
+    mask = _Mask(visible[None])
+
+    def attend(layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
+        return _attend(query, keys_and_values[None], mask.for_heads(query, keys_and_values), scale)
+
+    return attend
+
+
 class DecodeAttention:
     """Attention for sequences that each grow by one token per step, for at most `max_steps` steps.
 

@@ -54,6 +54,15 @@ def arrange_in_blocks(tree: PrefixTree, nodes: Sequence[int], read_cost: int, ne
     return _build(tree, _cut(nodes, size), size)
 
 
+def ancestor_mask(tree: PrefixTree, size: int) -> np.ndarray:
+    """Return the mask of a single block with all the nodes, padded to `size`. Padding sees only itself."""
+    visible = np.eye(size, dtype=bool)
+    for node, parent in enumerate(tree.parents):
+        if parent != ROOT:
+            visible[node] |= visible[parent]
+    return visible
+
+
 def _cut(nodes: Sequence[int], size: int) -> list[Sequence[int]]:
     return [nodes[start : start + size] for start in range(0, len(nodes), size)]
 

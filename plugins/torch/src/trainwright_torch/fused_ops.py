@@ -25,6 +25,8 @@ def lora_linear(inputs: torch.Tensor, linear: FusedLinear, lora: FusedLora | Non
 
 def rms_norm(inputs: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
     """Normalize in float32, and return the result in the type of the frozen `weight`."""
+    if inputs.is_cuda:  # Only there does torch have fused kernels for both directions.
+        return torch.rms_norm(inputs.to(weight.dtype), weight.shape, weight, epsilon)
     if inputs.requires_grad:
         return _apply(_RmsNorm, inputs, weight, epsilon)
     return torch.rms_norm(inputs, weight.shape, None, epsilon).to(weight.dtype).mul_(weight)

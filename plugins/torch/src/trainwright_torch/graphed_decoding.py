@@ -1,8 +1,4 @@
-"""Decoding on CUDA, where launching a small model's kernels from Python takes longer than running them.
-
-Each round records one step as a CUDA graph, and replays it for the remaining steps. A graph repeats the same kernels on
-the same memory, so everything that differs between steps has to be the content of a tensor whose shape never changes.
-"""
+"""Decoding on CUDA. Each round records one step as a CUDA graph, and replays it for the remaining steps."""
 
 from collections.abc import Callable, Sequence
 

@@ -20,6 +20,7 @@ from trainwright_torch.cuda_graphs import GraphRecorder, can_record
 from trainwright_torch.devices import avoid_cudnn_attention, pick_device, pick_dtype, processor_name
 from trainwright_torch.fused_decoder import FusedDecoder, can_fuse
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.graphed_training import GraphedPasses
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.memory import PassSizes
 from trainwright_torch.padded_batches import ignores_left_padding
@@ -79,7 +80,9 @@ class Learner:
         self.can_pad_prompts = not self.uses_prefix_tree and ignores_left_padding(self.network, tolerance)
         """Whether prompts of different lengths may share a batch on the general path."""
         self.graph_recorder = GraphRecorder() if self.fused_decoder and can_record(self.network) else None
-        """What records the fused decoder's steps as CUDA graphs, where that is possible."""
+        """What records the fused decoder's work as CUDA graphs, where that is possible."""
+        self.graphed_passes: GraphedPasses | None = None
+        self._trainable_parameters: list[torch.nn.Parameter] = []
 
     @torch.no_grad()
     def _try_tree_attention(self, tolerance: float) -> bool:
@@ -144,6 +147,10 @@ class Learner:
             self.fused_decoder = self._available_decoder
         else:
             self.fused_decoder = None
+        self._trainable_parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self.graphed_passes = None
+        if self._trainable_parameters and self.fused_decoder and self.graph_recorder:
+            self.graphed_passes = GraphedPasses(self.fused_decoder, self.graph_recorder, self.sizes)
 
     def save_adapter(self, folder: Path) -> None:
         """Save the adapter in PEFT's format. Its config names the base model, not the folder it was downloaded to."""
@@ -156,7 +163,7 @@ class Learner:
         (folder / "README.md").unlink(missing_ok=True)  # PEFT's model card is only an empty template.
 
     def trainable_parameters(self) -> list[torch.nn.Parameter]:
-        return [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        return list(self._trainable_parameters)
 
     @property
     def benefits_from_saved_products(self) -> bool:

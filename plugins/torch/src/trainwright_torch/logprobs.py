@@ -33,7 +33,8 @@ def compute_logprobs(
     """Return the current log-probabilities of each sample's sampled tokens, from one pass through the model.
 
     Pass `sampler` only if it produced these samples with the current weights. The products that it saved then replace
-    part of the forward pass. `loras` saves fusing the adapter again for each pass.
+    part of the forward pass. `loras` saves fusing the adapter again for each pass. Differentiate the result before
+    running the model again, because on CUDA the next pass may overwrite this one's activations.
     """
     if learner.uses_prefix_tree:
         logprobs = _logprobs_on_a_tree(learner, samples, temperature, sampler, loras or learner.fuse_loras())
@@ -53,10 +54,12 @@ def _logprobs_on_a_tree(
         for position, target in zip(sample.sampled_positions, _targets(sample), strict=True):
             result_of_token.append(distinct.setdefault((path[position - 1], target), len(distinct)))
 
-    nodes = range(len(tree))
-    attention = PassAttention(tree, nodes, None, learner.device)
     multiply = sampler.multiply_for(tree) if sampler else FusedLinear.multiply
-    hidden_states = learner.hidden_states(tree, nodes, attention, loras, multiply)
+    graphs = learner.graphed_passes if torch.is_grad_enabled() else None
+    if (hidden_states := graphs.hidden_states(tree, loras) if graphs else None) is None:
+        nodes = range(len(tree))
+        attention = PassAttention(tree, nodes, None, learner.device)
+        hidden_states = learner.hidden_states(tree, nodes, attention, loras, multiply)
     predicting = hidden_states[[node for node, _ in distinct]]
     apply: Callable[..., torch.Tensor] = _ChunkedLogprobs.apply
     return apply(predicting, learner, [target for _, target in distinct], temperature)[result_of_token]
