@@ -16,6 +16,7 @@ from long_jobs import LongJobChecks
 from stand_ins import SUBMIT, Script, edit
 from trainwright import InfrastructureFault, testing
 from trainwright_ssh import SshProvider, job
+from trainwright_ssh.connection import Connection
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not sshd.can_run(), reason="OpenSSH's server cannot run here")]
 
@@ -102,6 +103,20 @@ class TestConformance(LongJobChecks, testing.ProviderSuite):
             assert (await self.finish(restarted, await restarted.start(bundle, "key-1"))).scores
 
         self.drive(check(self.provider(), self.provider(), self.bundle()))
+
+    def test_a_late_second_fetch_that_breaks_off_leaves_the_result_alone(self, monkeypatch):
+        async def break_off(connection, key, folder):
+            raise ConnectionError("the connection broke")
+
+        async def check(provider, bundle):
+            handle = await provider.start(bundle, "key-1")
+            result = await self.finish(provider, handle)
+            monkeypatch.setattr(Connection, "fetch", break_off)
+            with pytest.raises(ConnectionError):  # Another provider in this home has only now seen the job end.
+                await provider._job("key-1")._fetch_outputs(bundle, "")
+            assert result.scores and await self.finish(provider, handle) == result
+
+        self.drive(check(self.provider(), self.bundle()))
 
     @pytest.mark.parametrize("name, cause", [("stranger", "key is unknown or has changed"), ("unplugged", "refused")])
     def test_a_host_that_cannot_be_trusted_or_reached_gets_nothing(self, host, name, cause):

@@ -148,11 +148,18 @@ class RemoteJob:
         await connection.send_bundle(self._name, bundle, "receive_bundle", self._name)
 
     async def _fetch_outputs(self, bundle: Bundle | None, reason: str) -> None:
-        shutil.rmtree(self._folder.outputs, ignore_errors=True)
-        await self._connection.fetch(self._name, self._folder)
-        if not self._folder.result.exists():
-            await self._fetch_checkpoint(bundle)
-        write_atomically(self._fetched, reason)
+        """Fetch into a draft, so that a second fetch of the same job never disturbs outputs that are being read."""
+        with tempfile.TemporaryDirectory(dir=self._folder.path, ignore_cleanup_errors=True) as scratch:
+            draft = JobFolder(Path(scratch))
+            await self._connection.fetch(self._name, draft)
+            if not draft.result.exists():
+                await self._fetch_checkpoint(bundle)
+            if self.has_ended:
+                return
+            shutil.rmtree(self._folder.outputs, ignore_errors=True)
+            for path in list(draft.path.iterdir()):
+                path.replace(self._folder.path / path.name)
+            write_atomically(self._fetched, reason)
 
     async def _fetch_checkpoint(self, bundle: Bundle | None) -> None:
         self._checkpoint_fetched_at = time.monotonic()
