@@ -19,6 +19,27 @@ CPU = Runtime(device="cpu", dtype="float32")
 TEMPERATURE = 0.8
 ARCHITECTURES = {"llama": {}, "qwen3": {}, "gpt_neox": {}, "mistral": {"sliding_window": 8}}
 """The first two take the fused decoder, the third only the prefix tree, and the last the general path."""
+WINDOW = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8}
+LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+FAMILIES = {
+    "gemma2": WINDOW | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": WINDOW,
+    "gemma4_text": WINDOW | {"global_head_dim": 8, "hidden_size_per_layer_input": 0},
+    "gpt2": {},
+    "gpt_neox": {},
+    "bloom": {},
+    "granite": {"logits_scaling": 8.0},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {},
+    "mistral": {"sliding_window": 8},
+    "olmo3": WINDOW,
+    "phi3": {"pad_token_id": 0},
+    "qwen3_5_text": LINEAR | {"layer_types": ["linear_attention", "full_attention"]},
+    "qwen3_moe": EXPERTS,
+    "smollm3": {"pad_token_id": 0, "bos_token_id": 1},
+}
+ON_THE_FAST_PATH = {"gpt2", "gpt_neox", "phi3", "qwen3_moe", "smollm3"}
 
 
 def make_learner(model_name, runtime=CPU):
@@ -117,11 +138,16 @@ def frozen_optimizer(learner):
     return torch.optim.SGD(learner.trainable_parameters(), lr=0)
 
 
-def sft_gradient_error(learner, samples):
-    reference = reference_network(learner).float()
-    reference.zero_grad()
+def sft_gradient_of(network, samples):
+    """Return the gradient of the cross-entropy loss, from a pass over each sample alone."""
+    network.zero_grad()
     token_count = sum(len(sample.sampled_positions) for sample in samples)
     for sample in samples:
-        (-reference_logprobs(reference, sample, 1.0).sum() / token_count).backward()
+        (-reference_logprobs(network, sample, 1.0).sum() / token_count).backward()
+    return gradient_of(network)
+
+
+def sft_gradient_error(learner, samples):
+    expected = sft_gradient_of(reference_network(learner).float(), samples)
     supervised_step(learner, frozen_optimizer(learner), samples, max_grad_norm=1e9)
-    return float((gradient_of(learner.network) - gradient_of(reference)).norm() / gradient_of(reference).norm())
+    return float((gradient_of(learner.network) - expected).norm() / expected.norm())

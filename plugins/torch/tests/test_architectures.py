@@ -11,6 +11,8 @@ import trainwright as tw
 from chat_templates import CALLS, chat_template
 from dataset_tasks import numbered, write_rows
 from learners import (
+    FAMILIES,
+    ON_THE_FAST_PATH,
     TEMPERATURE,
     make_learner,
     reference_logprobs,
@@ -26,28 +28,6 @@ from trainwright_torch.logprobs import compute_logprobs
 from trainwright_torch.policy import SampledPolicy
 from trainwright_torch.sampler import Sampler
 from trainwright_torch.samples import samples_from_turns
-
-WINDOW = {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8}
-LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 2}
-EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
-FAMILIES = {
-    "gemma2": WINDOW | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
-    "gemma3_text": WINDOW,
-    "gemma4_text": WINDOW | {"global_head_dim": 8, "hidden_size_per_layer_input": 0},
-    "gpt2": {},
-    "gpt_neox": {},
-    "bloom": {},
-    "granite": {"logits_scaling": 8.0},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "mamba": {},
-    "mistral": {"sliding_window": 8},
-    "olmo3": WINDOW,
-    "phi3": {"pad_token_id": 0},
-    "qwen3_5_text": LINEAR | {"layer_types": ["linear_attention", "full_attention"]},
-    "qwen3_moe": EXPERTS,
-    "smollm3": {"pad_token_id": 0, "bos_token_id": 1},
-}
-ON_THE_FAST_PATH = {"gpt2", "gpt_neox", "phi3", "qwen3_moe", "smollm3"}
 
 
 @pytest.mark.parametrize(

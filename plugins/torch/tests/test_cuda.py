@@ -9,6 +9,8 @@ import torch
 
 from learners import (
     ARCHITECTURES,
+    FAMILIES,
+    ON_THE_FAST_PATH,
     frozen_optimizer,
     gradient_of,
     make_learner,
@@ -17,6 +19,7 @@ from learners import (
     relative_gradient_error,
     sample_groups,
     sft_gradient_error,
+    sft_gradient_of,
 )
 from random_models import save_random_qwen, train_tokenizer
 from stand_ins import SUBMIT, Script, edit
@@ -74,6 +77,24 @@ async def test_grpo_has_the_gradient_of_transformers(tmp_path, tokenizer, archit
 def test_sft_has_the_gradient_of_transformers(tmp_path, tokenizer, architecture, dtype, tolerance):
     learner = toy_learner(tmp_path, tokenizer, architecture, dtype)
     assert sft_gradient_error(learner, sample_groups(learner, 16, 40)) < tolerance
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in ARCHITECTURES])
+@in_both_precisions
+def test_other_families_have_the_gradient_of_transformers(tmp_path, tokenizer, family, dtype, tolerance):
+    toy = make_toy(tmp_path / "toy", family, tokenizer=tokenizer, **FAMILIES[family])
+    learner = make_learner(toy, Runtime(dtype=dtype))
+    assert (learner.device.type, learner.uses_prefix_tree) == ("cuda", family in ON_THE_FAST_PATH)
+    samples = sample_groups(learner, 8, 12)
+    # In bfloat16, plain transformers itself can miss the tolerance. It does so for Qwen3.5's linear attention.
+    exact = sft_gradient_of(reference_network(learner).float(), samples)
+    error_of_transformers = (sft_gradient_of(reference_network(learner), samples) - exact).norm() / exact.norm()
+    assert sft_gradient_error(learner, samples) < max(tolerance, 1.5 * error_of_transformers)
+
+
+def test_greedy_replies_repeat_in_bfloat16(qwen):
+    learner = make_learner(qwen, Runtime())
+    assert sample_groups(learner, 64, 80, temperature=0.0) == sample_groups(learner, 64, 80, temperature=0.0)
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
