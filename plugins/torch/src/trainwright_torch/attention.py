@@ -1,7 +1,7 @@
 """Attention over a prefix tree, in which each node attends only to itself and its ancestors.
 
-`PassAttention` serves training and prompts, and `DecodeAttention` serves sampling. Both run PyTorch's fused attention
-on the blocks that `blocks.py` describes, on every device. On a CPU, sampling often uses `paged_attention.py` instead.
+`DecodeAttention` serves sampling, and `pass_attention.py` serves training and prompts. Both run PyTorch's fused
+attention on the blocks that `blocks.py` describes. On a CPU, sampling often uses `paged_attention.py` instead.
 
 Importing this module registers the implementation with transformers, under the name `TREE_ATTENTION`.
 """
@@ -20,8 +20,6 @@ from trainwright_torch.prefix_tree import PrefixTree
 
 TREE_ATTENTION = "trainwright_tree"
 
-# A pass copies its keys out of the cache in every layer. Decoding copies them once, and then only reads them.
-_PASS_READ_COST = 32
 _DECODE_READ_COST = 8
 
 Attention = Callable[[int, torch.Tensor, torch.Tensor, float], torch.Tensor]
@@ -49,34 +47,12 @@ class DecodeStep:
         return [self.input_of_row.get(row, 0) for row in range(row_count)]
 
 
-class PassAttention:
-    """Attention for a range of consecutive nodes. Without a cache to read earlier nodes from, it must start at 0."""
-
-    def __init__(self, tree: PrefixTree, nodes: range, cache: KVCache | None, device: torch.device) -> None:
-        blocks = arrange_in_blocks(tree, nodes, _PASS_READ_COST)
-        self._nodes = torch.arange(nodes.start, nodes.stop, device=device)
-        self._key_nodes = torch.from_numpy(blocks.key_nodes).to(device)
-        self._mask = _Mask(torch.from_numpy(blocks.visible).to(device))
-        self._cache = cache
-
-    def __call__(self, layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
-        mask = self._mask.for_heads(query, keys_and_values)
-        if self._cache is not None:
-            keys_and_values = self._cache.write(layer, self._nodes, keys_and_values)
-        padding = self._mask.query_count - len(query)
-        padded = functional.pad(query, (0, 0, 0, 0, 0, padding)) if padding else query
-        attend: Callable[..., torch.Tensor] = _gather_and_attend
-        if query.is_cpu and (query.requires_grad or keys_and_values.requires_grad):
-            attend = _AttentionWithCpuBackward.apply
-        return attend(padded, keys_and_values, self._key_nodes, mask, scale)[: len(query)]
-
-
 def dense_attention(visible: torch.Tensor) -> Attention:
     """Return attention in which the nodes form one block. `visible` has the shape (queries, keys)."""
-    mask = _Mask(visible[None])
+    mask = Mask(visible[None])
 
     def attend(layer: int, query: torch.Tensor, keys_and_values: torch.Tensor, scale: float) -> torch.Tensor:
-        return _attend(query, keys_and_values[None], mask.for_heads(query, keys_and_values), scale)
+        return attend_in_blocks(query, keys_and_values[None], mask.for_heads(query, keys_and_values), scale)
 
     return attend
 
@@ -94,7 +70,7 @@ class DecodeAttention:
         blocks = arrange_in_blocks(tree, last_nodes, _DECODE_READ_COST, new_keys=max_steps // 2)
         block_count, self._block_size, self._key_count = blocks.visible.shape
         own_keys = torch.eye(self._block_size, dtype=torch.bool).repeat(block_count, 1, max_steps)
-        self._mask = _Mask(torch.cat([torch.from_numpy(blocks.visible), own_keys], -1).to(device))
+        self._mask = Mask(torch.cat([torch.from_numpy(blocks.visible), own_keys], -1).to(device))
         # Padding, and the places of future keys, are copies of node 0. The steps overwrite the latter.
         self._key_nodes = functional.pad(torch.from_numpy(blocks.key_nodes), (0, own_keys.shape[-1])).to(device)
         self._cache = cache
@@ -113,7 +89,7 @@ class DecodeAttention:
         self._keys_and_values = self._keys_and_values or self._cache.gather(self._key_nodes)
         new = keys_and_values.index_select(0, self._input_of_row).unflatten(0, (-1, self._block_size))
         in_use, mask = self._append(layer, new, self._mask.for_heads(query, keys_and_values))
-        output = _attend(query.index_select(0, self._input_of_row), in_use, mask, scale)
+        output = attend_in_blocks(query.index_select(0, self._input_of_row), in_use, mask, scale)
         return output.index_select(0, self._row_of_input)
 
     def _append(self, layer: int, new: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -123,7 +99,7 @@ class DecodeAttention:
         return in_use, mask[..., : self._key_count]
 
 
-class _Mask:
+class Mask:
     """Converts `Blocks.visible` to the additive mask that the kernel takes, once for all layers."""
 
     def __init__(self, visible: torch.Tensor) -> None:
@@ -140,24 +116,16 @@ class _Mask:
         return self._by_group_size[group_size]
 
 
-def _gather(keys_and_values: torch.Tensor, key_nodes: torch.Tensor) -> torch.Tensor:
-    return torch.unflatten(keys_and_values.index_select(0, key_nodes.flatten()), 0, key_nodes.shape)
-
-
-def _gather_and_attend(
-    query: torch.Tensor, keys_and_values: torch.Tensor, key_nodes: torch.Tensor, mask: torch.Tensor, scale: float
+def attend_in_blocks(
+    query: torch.Tensor, keys_and_values: torch.Tensor, mask: torch.Tensor, scale: float
 ) -> torch.Tensor:
-    return _attend(query, _gather(keys_and_values, key_nodes), mask, scale)
-
-
-def _attend(query: torch.Tensor, keys_and_values: torch.Tensor, mask: torch.Tensor, scale: float) -> torch.Tensor:
     """Attend to keys and values of the shape (blocks, keys, 2 * key-value heads, head_dim)."""
     key, value = keys_and_values.transpose(1, 2).chunk(2, 1)
-    output = functional.scaled_dot_product_attention(_to_blocks(query, key), key, value, mask, scale=scale)
-    return _from_blocks(output, query)
+    output = functional.scaled_dot_product_attention(to_blocks(query, key), key, value, mask, scale=scale)
+    return from_blocks(output, query)
 
 
-def _to_blocks(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+def to_blocks(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
     """Reshape to (blocks, key-value heads, rows, head_dim).
 
     In grouped-query attention, several query heads share a key-value head. Each such head becomes a row of its own, so
@@ -168,39 +136,8 @@ def _to_blocks(query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
     return grouped.transpose(1, 2).flatten(2, 3)
 
 
-def _from_blocks(blocks: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+def from_blocks(blocks: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
     return torch.unflatten(blocks, 2, (len(query) // len(blocks), -1)).transpose(1, 2).reshape(query.shape)
-
-
-class _AttentionWithCpuBackward(torch.autograd.Function):
-    """`_gather_and_attend`, with a backward pass of plain matrix products.
-
-    On a CPU in bfloat16, these take half as long as the fused kernel's own backward pass. They also gather the keys
-    again, so the copies need not be kept.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> torch.Tensor:
-        *tensors, ctx.scale = arguments
-        ctx.save_for_backward(*tensors)
-        return _gather_and_attend(*arguments)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        query, keys_and_values, key_nodes, mask = ctx.saved_tensors
-        gathered = _gather(keys_and_values, key_nodes)
-        key, value = (half.contiguous() for half in gathered.transpose(1, 2).chunk(2, 1))
-        scaled_query, output_gradient = _to_blocks(query * ctx.scale, key), _to_blocks(gradients[0], key)
-
-        weights = (scaled_query @ key.mT).add_(mask).softmax(-1)
-        score_gradient = torch.ops.aten._softmax_backward_data(output_gradient @ value.mT, weights, -1, weights.dtype)
-        query_gradient = _from_blocks((score_gradient @ key).mul_(ctx.scale), query)
-        per_block = torch.cat([score_gradient.mT @ scaled_query, weights.mT @ output_gradient], 1)
-
-        # A node that is a key of several blocks gets the sum of their gradients.
-        per_key = per_block.transpose(1, 2).to(torch.float32, memory_format=torch.contiguous_format).flatten(0, 1)
-        total = per_key.new_zeros(keys_and_values.shape).index_add_(0, key_nodes.flatten(), per_key)
-        return query_gradient, total.to(keys_and_values.dtype), None, None, None
 
 
 def _transformers_attention(

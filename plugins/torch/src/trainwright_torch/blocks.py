@@ -54,6 +54,17 @@ def arrange_in_blocks(tree: PrefixTree, nodes: Sequence[int], read_cost: int, ne
     return _build(tree, _cut(nodes, size), size)
 
 
+def batches_of_similar_length(blocks: Blocks, count: int) -> list[tuple[list[int], Blocks]]:
+    """Split the blocks into batches of `count`, each padded only to its own longest block, and name their blocks."""
+    key_counts = blocks.visible.any(1).sum(1)
+    batches = []
+    for numbers in _cut(np.argsort(key_counts, kind="stable").tolist(), count):
+        longest = key_counts[numbers[-1]]
+        batch = Blocks(blocks.key_nodes[numbers, :longest], blocks.visible[numbers, :, :longest])
+        batches.append((list(numbers), batch))
+    return batches
+
+
 def ancestor_mask(tree: PrefixTree, size: int) -> np.ndarray:
     """Return the mask of a single block with all the nodes, padded to `size`. Padding sees only itself."""
     visible = np.eye(size, dtype=bool)

@@ -16,7 +16,7 @@ from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.samples import Sample
 
 _MOST_WORKERS = 4
-_MOST_REPETITION = 1.2
+_MOST_REPETITION = {torch.bfloat16: 1.2, torch.float32: 1.05}
 """Each pass computes a shared prefix anew. Running side by side gains about this factor, so it must not cost more."""
 
 # The threads are kept, because each new thread would have to start its own team of OpenMP threads.
@@ -44,7 +44,8 @@ def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss:
     count, passes = _count_workers(learner, samples), split_into_passes(learner, samples)
     if count > 1:
         shared = split_into_passes(learner, samples, count)
-        count, passes = (count, shared) if _nodes(shared) <= _MOST_REPETITION * _nodes(passes) else (1, passes)
+        is_faster = _nodes(shared) <= _MOST_REPETITION[learner.dtype] * _nodes(passes)
+        count, passes = (count, shared) if is_faster else (1, passes)
     results = _side_by_side(run, [passes[worker::count] for worker in range(min(count, len(passes)))])
     # The results are added in a fixed order, so that a run can be repeated exactly.
     (total_loss, totals), *others = results

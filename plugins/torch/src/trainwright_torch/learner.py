@@ -13,7 +13,7 @@ import transformers
 
 from trainwright import InfrastructureFault, JobFault, Model, Transcript
 from trainwright_models import load_config, load_network, load_tokenizer
-from trainwright_torch.attention import TREE_ATTENTION, Attention, PassAttention
+from trainwright_torch.attention import TREE_ATTENTION, Attention
 from trainwright_torch.config import Runtime
 from trainwright_torch.cpu import limit_threads, reuse_freed_memory
 from trainwright_torch.cuda_graphs import GraphRecorder, can_record
@@ -24,6 +24,7 @@ from trainwright_torch.graphed_training import GraphedPasses
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.memory import PassSizes
 from trainwright_torch.padded_batches import ignores_left_padding
+from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.saved_products import Multiply
 

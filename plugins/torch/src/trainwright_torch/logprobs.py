@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from trainwright_torch.attention import PassAttention
 from trainwright_torch.choices import TokenChoices
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
 from trainwright_torch.learner import Learner
 from trainwright_torch.padded_batches import logits_at
+from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.sampler import Sampler
 from trainwright_torch.samples import Sample

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import torch
 
-from trainwright_torch.attention import Attention, DecodeAttention, DecodeStep, PassAttention
+from trainwright_torch.attention import Attention, DecodeAttention, DecodeStep
 from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.cpu import release_freed_memory
 from trainwright_torch.devices import has_fbgemm
@@ -12,6 +12,7 @@ from trainwright_torch.fused_linear import FusedLinear, FusedLora
 from trainwright_torch.graphed_decoding import FixedShapeAttention, GraphedSteps
 from trainwright_torch.learner import Learner
 from trainwright_torch.paged_attention import PagedAttention
+from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import ROOT, PrefixTree
 from trainwright_torch.saved_products import Multiply, SavedProducts
 
