@@ -46,18 +46,23 @@ def _apply(function: Any, *arguments: object) -> torch.Tensor:
 
 
 class _LoraLinear(torch.autograd.Function):
+    """Does not keep an input whose source offers `recompute_output`. Such inputs are a third of the activations."""
+
     @staticmethod
     def forward(
         ctx: Any, inputs: torch.Tensor, down: torch.Tensor, up: torch.Tensor, linear: FusedLinear, multiply: Multiply
     ) -> torch.Tensor:
         low_rank = inputs @ down
         ctx.linear = linear
-        ctx.save_for_backward(inputs, low_rank, down, up)
+        ctx.source = inputs.grad_fn if hasattr(inputs.grad_fn, "recompute_output") else None
+        ctx.save_for_backward(None if ctx.source else inputs, low_rank, down, up)
         return multiply(linear, inputs).addmm_(low_rank, up)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs, low_rank, down, up = ctx.saved_tensors
+        if ctx.source:
+            inputs = ctx.source.recompute_output(*ctx.source.saved_tensors)
         gradient = gradients[0]
         low_rank_gradient = gradient @ up.T
         input_gradient = None
@@ -73,6 +78,7 @@ class _RmsNorm(torch.autograd.Function):
         reciprocal = (length.square() / inputs.shape[-1] + epsilon).rsqrt()
         normalized: torch.Tensor = (inputs * reciprocal).to(weight.dtype)
         ctx.save_for_backward(normalized, reciprocal, weight)
+        ctx.recompute_output = lambda normalized, reciprocal, weight: normalized * weight
         return normalized * weight
 
     @staticmethod
@@ -87,6 +93,7 @@ class _SwiGlu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate_and_up: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(gate_and_up)
+        ctx.recompute_output = lambda gate_and_up: swiglu(gate_and_up.detach())
         return swiglu(gate_and_up.detach())
 
     @staticmethod

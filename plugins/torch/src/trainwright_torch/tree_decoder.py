@@ -29,7 +29,8 @@ class TreeDecoder:
         self._learner = learner
         self._tree = PrefixTree()
         self._cache = learner.new_cache()
-        self._products = SavedProducts(learner.sizes.saved_tokens) if saves_products else None
+        self._saves_products = saves_products
+        self._products: SavedProducts | None = None
         self._loras: dict[torch.dtype, Sequence[FusedLora]] = {}
 
     def run_round(self, unfinished: Iterable[CompletionRequest], is_cancelled: Callable[[], bool]) -> None:
@@ -75,14 +76,16 @@ class TreeDecoder:
             admitted.append(request)
             needed = len(prompts) + reply_tokens
 
-        if needed > limit // 4:
+        if self._saves_products:
+            self._products = self._products or SavedProducts(self._learner.sizes.saved_tokens, needed)
+        if needed > limit // 2:  # A smaller cache fits beside the memory that the next training pass will reuse.
             release_freed_memory()
         used = {node for request in admitted for node in self._tree.longest_prefix(request.sequence)}
         if len(self._tree) - len(used) + needed > limit and len(used) < len(self._tree):
             kept = sorted(used)
             self._cache.keep_only(kept)
             self._tree = self._tree.subtree(kept)
-            self._products = None  # They are stored under the nodes' old numbers.
+            self._saves_products, self._products = False, None  # They are stored under the nodes' old numbers.
         return admitted
 
     def _prefill(self, requests: Sequence[CompletionRequest]) -> list[int]:
