@@ -64,6 +64,10 @@ def test_usable_weights_are_all_loaded(lab, toy, model, change, fixes):
     torch.testing.assert_close(logits_of(model), logits_of(toy))
 
 
+def test_a_loaded_model_never_asks_the_hub_for_kernels(toy):
+    assert not load_network(tw.Model(name=toy, dialect="compact"), "float32").network.use_kernels
+
+
 class MakesAFile:
     def __reduce__(self):
         return open, ("made", "w")

@@ -1,5 +1,6 @@
 """Tests of the GRPO update. Its log-probabilities and gradients are compared with ordinary transformers."""
 
+import collections
 import copy
 import math
 import random
@@ -103,20 +104,22 @@ async def test_the_bfloat16_gradient_is_close_to_the_float32_reference(tmp_path,
     assert await relative_gradient_error(learner) < 0.1
 
 
-@pytest.mark.parametrize("saved_tokens, recomputed", [(1024, "none"), (60, "some"), (0, "all")])
+@pytest.mark.parametrize(
+    "saved_tokens, of_gate_and_up, of_down",
+    [(1024, "none", "none"), (60, "some", "some"), (8, "all", "some"), (0, "all", "all")],
+)
 @pytest.mark.parametrize("pass_tokens", [1024, 70])
 async def test_training_recomputes_only_the_frozen_products_that_sampling_did_not_save(
-    toy, monkeypatch, saved_tokens, recomputed, pass_tokens
+    toy, monkeypatch, saved_tokens, of_gate_and_up, of_down, pass_tokens
 ):
     learner = make_learner(toy)
     learner.sizes = PassSizes(pass_tokens, pass_tokens, cached_tokens=4096, saved_tokens=saved_tokens, logit_rows=7)
-    rows = {"multiply": 0, "input_gradient": 0}
-    last_linear = learner.fused_decoder._linears[-1][-1]
+    rows = collections.Counter()
 
     def count(name, original):
         def counting(linear, inputs):
-            if linear is last_linear and is_training:
-                rows[name] += len(inputs)
+            if is_training:
+                rows[name, linear] += len(inputs)
             return original(linear, inputs)
 
         monkeypatch.setattr(FusedLinear, name, counting)
@@ -129,10 +132,12 @@ async def test_training_recomputes_only_the_frozen_products_that_sampling_did_no
         return multiply_for(sampler, tree)
 
     monkeypatch.setattr(Sampler, "multiply_for", start_counting)
-    for name in rows:
+    for name in ("multiply", "input_gradient"):
         count(name, getattr(FusedLinear, name))
     await assert_gradients_match(learner, reuse_sampling=True)
-    assert {0: "none", rows["input_gradient"]: "all"}.get(rows["multiply"], "some") == recomputed
+    for linears, expected in zip(learner.fused_decoder._linears[-2:], (of_gate_and_up, of_down), strict=True):
+        recomputed, total = rows["multiply", linears[-1]], rows["input_gradient", linears[-1]]
+        assert {0: "none", total: "all"}.get(recomputed, "some") == expected
 
 
 @pytest.mark.parametrize(
@@ -173,11 +178,17 @@ def test_sampling_and_training_in_bfloat16_learn_as_much_as_in_float32(tmp_path)
     assert full > 0.15 and half > 0.8 * full
 
 
-async def test_an_adapter_that_cannot_be_fused_runs_through_peft_until_it_is_dropped(toy, folder):
-    config = peft.LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=False)
+@pytest.mark.parametrize(
+    "options",
+    [{"target_modules": ["q_proj"]}, {"rank_pattern": {"1.mlp.up_proj": 4}}, {"alpha_pattern": {"1.mlp.up_proj": 1}}],
+    ids=["some layers", "two ranks", "two scalings"],
+)
+async def test_an_adapter_that_cannot_be_fused_runs_through_peft_until_it_is_dropped(toy, folder, options):
+    config = peft.LoraConfig(r=2, init_lora_weights=False, **{"target_modules": "all-linear"} | options)
     peft.get_peft_model(transformers.AutoModelForCausalLM.from_pretrained(toy), config).save_pretrained(folder)
     learner = Learner(tw.Model(name=toy, dialect="compact"), CPU)
     learner.load_adapter(folder, trainable=True)
+    assert learner.fused_decoder is None
     await assert_gradients_match(learner, reuse_sampling=True)
     learner.drop_adapter()
     assert learner.fused_decoder is not None

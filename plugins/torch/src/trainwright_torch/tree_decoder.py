@@ -75,18 +75,22 @@ class TreeDecoder:
                 break
             admitted.append(request)
             needed = len(prompts) + reply_tokens
+        self._make_room(admitted, needed)
+        return admitted
 
+    def _make_room(self, requests: Sequence[CompletionRequest], needed: int) -> None:
+        """Prepare for requests that can come to `needed` nodes. If the cache cannot keep the other nodes, drop them."""
+        limit = self._learner.sizes.cached_tokens
         if self._saves_products:
             self._products = self._products or SavedProducts(self._learner.sizes.saved_tokens, needed)
         if needed > limit // 2:  # A smaller cache fits beside the memory that the next training pass will reuse.
             release_freed_memory()
-        used = {node for request in admitted for node in self._tree.longest_prefix(request.sequence)}
+        used = {node for request in requests for node in self._tree.longest_prefix(request.sequence)}
         if len(self._tree) - len(used) + needed > limit and len(used) < len(self._tree):
             kept = sorted(used)
             self._cache.keep_only(kept)
             self._tree = self._tree.subtree(kept)
             self._saves_products, self._products = False, None  # They are stored under the nodes' old numbers.
-        return admitted
 
     def _prefill(self, requests: Sequence[CompletionRequest]) -> list[int]:
         """Add all but the last token of each request to the tree and to the cache, and return the latest nodes."""
