@@ -96,6 +96,11 @@ def fuse_lora(groups: Sequence[Sequence[Any]], dtype: torch.dtype) -> FusedLora:
     return FusedLora(torch.cat(downs, 1).to(dtype).mT, torch.cat(diagonal, 1).to(dtype).mT)
 
 
+def lora_matrices(loras: Sequence[FusedLora]) -> list[torch.Tensor]:
+    """Return all the matrices in one list, as autograd takes them."""
+    return [matrix for lora in loras for matrix in lora]
+
+
 def _concatenate_in_place(parameters: Sequence[torch.Tensor]) -> torch.Tensor:
     """Concatenate the parameters, and turn each into a view of the result so that no extra memory is used."""
     if len(parameters) == 1:

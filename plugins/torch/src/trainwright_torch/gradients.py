@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import torch
 
-from trainwright_torch.fused_linear import FusedLora
+from trainwright_torch.fused_linear import FusedLora, lora_matrices
 from trainwright_torch.learner import Learner
 from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.samples import Sample
@@ -30,7 +30,7 @@ def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss:
     """Add the gradient of the summed losses to the learner's trainable parameters, and return that sum."""
     loras = learner.fuse_loras()
     # Each pass stops at the fused matrices, so the way from these to the parameters is taken only once.
-    tensors = [matrix for lora in loras for matrix in lora] or learner.trainable_parameters()
+    tensors = lora_matrices(loras) or learner.trainable_parameters()
 
     def run(passes: Sequence[list[Sample]]) -> tuple[float, list[torch.Tensor]]:
         total_loss, totals = 0.0, [torch.zeros_like(tensor, dtype=torch.float32) for tensor in tensors]

@@ -10,7 +10,7 @@ from trainwright_torch.attention import dense_attention
 from trainwright_torch.blocks import ancestor_mask
 from trainwright_torch.cuda_graphs import GraphRecorder
 from trainwright_torch.fused_decoder import FusedDecoder
-from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.fused_linear import FusedLinear, FusedLora, lora_matrices
 from trainwright_torch.memory import PassSizes
 from trainwright_torch.prefix_tree import PrefixTree
 
@@ -43,14 +43,14 @@ class GraphedPasses:
         if size not in self._recordings:
             self._recordings[size] = _Recording(self._decoder, self._recorder, self._loras, size)
         apply: Callable[..., torch.Tensor] = _Replay.apply
-        return apply(self._recordings[size], tree, *_matrices(loras))
+        return apply(self._recordings[size], tree, *lora_matrices(loras))
 
 
 class _Recording:
     """The two graphs for one size, and their input tensors."""
 
     def __init__(self, decoder: FusedDecoder, recorder: GraphRecorder, loras: Sequence[FusedLora], size: int) -> None:
-        self._matrices = matrices = _matrices(loras)
+        self._matrices = matrices = lora_matrices(loras)
         self._tokens_and_positions = inputs = matrices[0].new_zeros((2, size), dtype=torch.int64)
         self._visible = visible = matrices[0].new_zeros((size, size), dtype=torch.bool)
         self._output_gradient = gradient = matrices[0].new_zeros((size, decoder.lm_head.weight.shape[1]))
@@ -86,7 +86,3 @@ class _Replay(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, None, *ctx.recording.backward(gradients[0])
-
-
-def _matrices(loras: Sequence[FusedLora]) -> list[torch.Tensor]:
-    return [matrix for lora in loras for matrix in lora]
