@@ -85,7 +85,7 @@ async def plugin_and_reference_gradients(learner, *, reuse_sampling):
     """Return the plugin's gradients for one GRPO step, and the reference gradients.
 
     The reference is the policy-gradient loss in float32, on each sequence alone. With `reuse_sampling`, the plugin may
-    reuse the frozen layers' outputs from sampling.
+    use the hidden states from sampling as checkpoints.
     """
     sampler = Sampler(learner, for_training=reuse_sampling)
     conversations = await sample_conversations(learner, sampler=sampler)
@@ -108,9 +108,9 @@ async def plugin_and_reference_gradients(learner, *, reuse_sampling):
     return plugin_gradients, reference_gradients
 
 
-async def relative_gradient_error(learner):
+async def relative_gradient_error(learner, *, reuse_sampling=True):
     """Return the distance between the plugin's gradient and the reference, divided by the reference's norm."""
-    plugin_gradients, reference_gradients = await plugin_and_reference_gradients(learner, reuse_sampling=True)
+    plugin_gradients, reference_gradients = await plugin_and_reference_gradients(learner, reuse_sampling=reuse_sampling)
     actual = torch.cat([gradient.flatten() for gradient in plugin_gradients])
     expected = torch.cat([gradient.flatten() for gradient in reference_gradients])
     return float((actual - expected).norm() / expected.norm())

@@ -1,6 +1,5 @@
 """Tests of the GRPO update. Its log-probabilities and gradients are compared with ordinary transformers."""
 
-import collections
 import copy
 import math
 import random
@@ -25,11 +24,9 @@ from learners import (
 from toy_models import SMOL, make_length_aware_toy, make_toy
 from trainwright_torch.completion import CompletionRequest, DivergenceError
 from trainwright_torch.config import Runtime
-from trainwright_torch.fused_linear import FusedLinear
 from trainwright_torch.grpo import grpo_step
 from trainwright_torch.learner import Learner
 from trainwright_torch.logprobs import compute_logprobs
-from trainwright_torch.memory import PassSizes
 from trainwright_torch.sampler import Sampler
 from trainwright_torch.samples import samples_from_group, samples_from_turns
 
@@ -93,51 +90,17 @@ async def test_a_step_makes_the_better_conversation_likelier_and_the_worse_one_l
     assert changes[worse] < -0.01
 
 
-async def test_the_gradient_matches_a_policy_gradient_on_the_sampled_tokens(learner):
-    await assert_gradients_match(learner, reuse_sampling=True)
+@pytest.mark.parametrize("reuse_sampling", [True, False])
+async def test_the_gradient_matches_a_policy_gradient_on_the_sampled_tokens(learner, reuse_sampling):
+    await assert_gradients_match(learner, reuse_sampling=reuse_sampling)
 
 
+@pytest.mark.parametrize("reuse_sampling", [True, False])
 @pytest.mark.parametrize("architecture", ["llama", "qwen3", "mistral"])
-async def test_the_bfloat16_gradient_is_close_to_the_float32_reference(tmp_path, architecture):
+async def test_the_bfloat16_gradient_is_close_to_the_float32_reference(tmp_path, architecture, reuse_sampling):
     learner = make_learner(make_toy(tmp_path / "toy", architecture), Runtime(device="cpu", dtype="bfloat16"))
     assert learner.network.dtype == torch.bfloat16
-    assert await relative_gradient_error(learner) < 0.1
-
-
-@pytest.mark.parametrize(
-    "saved_tokens, of_gate_and_up, of_down",
-    [(1024, "none", "none"), (60, "some", "some"), (8, "all", "some"), (0, "all", "all")],
-)
-@pytest.mark.parametrize("pass_tokens", [1024, 70])
-async def test_training_recomputes_only_the_frozen_products_that_sampling_did_not_save(
-    toy, monkeypatch, saved_tokens, of_gate_and_up, of_down, pass_tokens
-):
-    learner = make_learner(toy)
-    learner.sizes = PassSizes(pass_tokens, pass_tokens, cached_tokens=4096, saved_tokens=saved_tokens, logit_rows=7)
-    rows = collections.Counter()
-
-    def count(name, original):
-        def counting(linear, inputs):
-            if is_training:
-                rows[name, linear] += len(inputs)
-            return original(linear, inputs)
-
-        monkeypatch.setattr(FusedLinear, name, counting)
-
-    is_training, multiply_for = False, Sampler.multiply_for
-
-    def start_counting(sampler, tree):
-        nonlocal is_training
-        is_training = True
-        return multiply_for(sampler, tree)
-
-    monkeypatch.setattr(Sampler, "multiply_for", start_counting)
-    for name in ("multiply", "input_gradient"):
-        count(name, getattr(FusedLinear, name))
-    await assert_gradients_match(learner, reuse_sampling=True)
-    for linears, expected in zip(learner.fused_decoder._linears[-2:], (of_gate_and_up, of_down), strict=True):
-        recomputed, total = rows["multiply", linears[-1]], rows["input_gradient", linears[-1]]
-        assert {0: "none", total: "all"}.get(recomputed, "some") == expected
+    assert await relative_gradient_error(learner, reuse_sampling=reuse_sampling) < 0.1
 
 
 @pytest.mark.parametrize(

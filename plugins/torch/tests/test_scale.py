@@ -52,7 +52,7 @@ def test_decoding_reads_and_compares_little_more_than_each_rollouts_own_path(cou
 def test_replies_over_several_rounds_have_the_logprobs_of_transformers(toy, cached_tokens):
     learner = make_learner(toy)
     learner.sizes = PassSizes(
-        pass_tokens=48, training_tokens=48, cached_tokens=cached_tokens, saved_tokens=0, logit_rows=4
+        pass_tokens=48, training_tokens=48, cached_tokens=cached_tokens, checkpointed_tokens=0, logit_rows=4
     )
     prompts = [[7], [7, 8], *([list(range(20, 90))] * 3), [*range(20, 60), 5], [9] * 33]
     requests = [

@@ -5,7 +5,7 @@ decoder reads the weights of the transformers model and the PEFT adapter in plac
 and save the model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import peft
@@ -14,7 +14,6 @@ import torch
 from trainwright_torch.attention import Attention
 from trainwright_torch.fused_linear import FusedLinear, FusedLora, fuse_lora
 from trainwright_torch.fused_ops import lora_linear, rms_norm, swiglu
-from trainwright_torch.saved_products import Multiply
 
 _SUPPORTED_MODEL_TYPES = ("llama", "qwen2", "qwen3")
 
@@ -26,6 +25,9 @@ _LINEAR_GROUPS = (
 )
 """The linear layers of one decoder layer. The layers of a group share an input, and become one `FusedLinear`."""
 _QKV, _ATTENTION_OUTPUT, _GATE_AND_UP, _DOWN = range(len(_LINEAR_GROUPS))
+
+SaveHiddenStates = Callable[[int, torch.Tensor], object]
+"""Takes the number of decoder layers that have run, and the hidden states after them."""
 
 
 def can_fuse(network: Any) -> bool:
@@ -44,6 +46,8 @@ class FusedDecoder:
 
     def __init__(self, network: Any) -> None:
         self._base_model = network.base_model
+        self.layer_count = len(self._base_model.layers)
+        self.hidden_size: int = network.config.hidden_size
         self._query_heads: int = network.config.num_attention_heads
         self._key_value_heads: int = network.config.num_key_value_heads
         self._norm_epsilon: float = network.config.rms_norm_eps
@@ -84,28 +88,51 @@ class FusedDecoder:
         positions: torch.Tensor,
         attention: Attention,
         loras: Sequence[FusedLora],
-        multiply: Multiply,
+        save: SaveHiddenStates | None = None,
     ) -> torch.Tensor:
         """Return the final, normalized hidden states of the tokens, with the shape (tokens, hidden size)."""
         unstacked = [lora.unstack() for lora in loras]
+        rotary = self.rotary_tables(positions)
+        # In bfloat16, this running sum would round the layers' small contributions away.
+        hidden = self._base_model.embed_tokens(tokens).float()
+        for index in range(self.layer_count):
+            if save:
+                save(index, hidden)
+            hidden = self.run_layer(index, hidden, rotary, attention, [by_layer[index] for by_layer in unstacked])
+        if save:
+            save(self.layer_count, hidden)
+        return self.normalize(hidden)
 
-        def linear(kind: int, index: int, inputs: torch.Tensor) -> torch.Tensor:
-            return lora_linear(inputs, self._linears[kind][index], unstacked[kind][index] if loras else None, multiply)
+    def run_layer(
+        self,
+        index: int,
+        hidden: torch.Tensor,
+        rotary: tuple[torch.Tensor, torch.Tensor],
+        attention: Attention,
+        loras: Sequence[FusedLora],
+        *,
+        only_for_gradient: bool = False,
+    ) -> torch.Tensor:
+        """Run one decoder layer with its own LoRA matrices. `only_for_gradient` is as for `lora_linear`."""
+        layer = self._base_model.layers[index]
 
-        embeddings = self._base_model.embed_tokens(tokens)
-        cos, signed_sin = self._rotary_tables(embeddings, positions)
-        hidden = embeddings.float()  # In bfloat16, this running sum would round the layers' small contributions away.
-        for index, layer in enumerate(self._base_model.layers):
-            qkv = linear(_QKV, index, self._rms_norm(hidden, layer.input_layernorm))
-            query, keys_and_values = self._rotate(layer.self_attn, qkv, cos, signed_sin)
-            attended = attention(index, query, keys_and_values, layer.self_attn.scaling)
-            hidden = hidden + linear(_ATTENTION_OUTPUT, index, attended.flatten(1))
+        def linear(kind: int, inputs: torch.Tensor) -> torch.Tensor:
+            lora, is_unused = loras[kind] if loras else None, only_for_gradient and kind == _DOWN
+            return lora_linear(inputs, self._linears[kind][index], lora, only_for_gradient=is_unused)
 
-            gate_and_up = linear(_GATE_AND_UP, index, self._rms_norm(hidden, layer.post_attention_layernorm))
-            hidden = hidden + linear(_DOWN, index, swiglu(gate_and_up))
+        qkv = linear(_QKV, self._rms_norm(hidden, layer.input_layernorm))
+        query, keys_and_values = self._rotate(layer.self_attn, qkv, *rotary)
+        attended = attention(index, query, keys_and_values, layer.self_attn.scaling)
+        hidden = hidden + linear(_ATTENTION_OUTPUT, attended.flatten(1))
+
+        gate_and_up = linear(_GATE_AND_UP, self._rms_norm(hidden, layer.post_attention_layernorm))
+        return hidden + linear(_DOWN, swiglu(gate_and_up))
+
+    def normalize(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Apply the norm that follows the last decoder layer."""
         return self._rms_norm(hidden, self._base_model.norm)
 
-    def _rotary_tables(self, hidden: torch.Tensor, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def rotary_tables(self, positions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return RoPE's cosines and signed sines, each with the shape (tokens, all heads, head_dim).
 
         RoPE is `x * cos + rotate_half(x) * sin`, where `rotate_half` swaps the halves of x and negates the new first
@@ -113,9 +140,8 @@ class FusedDecoder:
         zero, so that a layer can rotate all its heads at once.
         """
         heads = self._query_heads + 2 * self._key_value_heads
-        cos, sin = (
-            table[0, :, None].repeat(1, heads, 1) for table in self._base_model.rotary_emb(hidden, positions[None])
-        )
+        tables = self._base_model.rotary_emb(self.lm_head.weight, positions[None])  # The weight gives only their type.
+        cos, sin = (table[0, :, None].repeat(1, heads, 1) for table in tables)
         sin[..., : sin.shape[-1] // 2] *= -1
         cos[:, -self._key_value_heads :] = 1
         sin[:, -self._key_value_heads :] = 0

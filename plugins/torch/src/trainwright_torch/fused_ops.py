@@ -9,18 +9,22 @@ import torch
 from torch.nn import functional
 
 from trainwright_torch.fused_linear import FusedLinear, FusedLora
-from trainwright_torch.saved_products import Multiply
 
 
-def lora_linear(inputs: torch.Tensor, linear: FusedLinear, lora: FusedLora | None, multiply: Multiply) -> torch.Tensor:
-    """Apply a frozen layer and its LoRA matrices. Without those, the result is not differentiable."""
+def lora_linear(
+    inputs: torch.Tensor, linear: FusedLinear, lora: FusedLora | None, *, only_for_gradient: bool = False
+) -> torch.Tensor:
+    """Apply a frozen layer and its LoRA matrices. Without those, the result is not differentiable.
+
+    With `only_for_gradient`, the result has the right backward pass, but its values are not computed.
+    """
     if lora is None:
-        return multiply(linear, inputs)
+        return linear.multiply(inputs)
     if torch.is_grad_enabled():
-        return _apply(_LoraLinear, inputs, lora.down, lora.up, linear, multiply)
+        return _apply(_LoraLinear, inputs, lora.down, lora.up, linear, only_for_gradient)
     if lora.down.dtype == inputs.dtype:
-        return multiply(linear, inputs).addmm_(inputs @ lora.down, lora.up)
-    return multiply(linear, inputs).add_((inputs.to(lora.down.dtype) @ lora.down @ lora.up).to(inputs.dtype))
+        return linear.multiply(inputs).addmm_(inputs @ lora.down, lora.up)
+    return linear.multiply(inputs).add_((inputs.to(lora.down.dtype) @ lora.down @ lora.up).to(inputs.dtype))
 
 
 def rms_norm(inputs: torch.Tensor, weight: torch.Tensor, epsilon: float) -> torch.Tensor:
@@ -46,23 +50,25 @@ def _apply(function: Any, *arguments: object) -> torch.Tensor:
 
 
 class _LoraLinear(torch.autograd.Function):
-    """Does not keep an input whose source offers `recompute_output`. Such inputs are a third of the activations."""
-
     @staticmethod
     def forward(
-        ctx: Any, inputs: torch.Tensor, down: torch.Tensor, up: torch.Tensor, linear: FusedLinear, multiply: Multiply
+        ctx: Any,
+        inputs: torch.Tensor,
+        down: torch.Tensor,
+        up: torch.Tensor,
+        linear: FusedLinear,
+        only_for_gradient: bool,
     ) -> torch.Tensor:
         low_rank = inputs @ down
         ctx.linear = linear
-        ctx.source = inputs.grad_fn if hasattr(inputs.grad_fn, "recompute_output") else None
-        ctx.save_for_backward(None if ctx.source else inputs, low_rank, down, up)
-        return multiply(linear, inputs).addmm_(low_rank, up)
+        ctx.save_for_backward(inputs, low_rank, down, up)
+        if only_for_gradient:
+            return inputs.new_zeros(()).expand(len(inputs), up.shape[1])
+        return linear.multiply(inputs).addmm_(low_rank, up)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs, low_rank, down, up = ctx.saved_tensors
-        if ctx.source:
-            inputs = ctx.source.recompute_output(*ctx.source.saved_tensors)
         gradient = gradients[0]
         low_rank_gradient = gradient @ up.T
         input_gradient = None
@@ -78,7 +84,6 @@ class _RmsNorm(torch.autograd.Function):
         reciprocal = (length.square() / inputs.shape[-1] + epsilon).rsqrt()
         normalized: torch.Tensor = (inputs * reciprocal).to(weight.dtype)
         ctx.save_for_backward(normalized, reciprocal, weight)
-        ctx.recompute_output = lambda normalized, reciprocal, weight: normalized * weight
         return normalized * weight
 
     @staticmethod
@@ -93,7 +98,6 @@ class _SwiGlu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, gate_and_up: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(gate_and_up)
-        ctx.recompute_output = lambda gate_and_up: swiglu(gate_and_up.detach())
         return swiglu(gate_and_up.detach())
 
     @staticmethod

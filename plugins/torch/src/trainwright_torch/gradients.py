@@ -12,6 +12,7 @@ import torch
 
 from trainwright_torch.fused_linear import FusedLora, lora_matrices
 from trainwright_torch.learner import Learner
+from trainwright_torch.memory import PassSizes
 from trainwright_torch.prefix_tree import PrefixTree
 from trainwright_torch.samples import Sample
 
@@ -26,7 +27,7 @@ PassLoss = Callable[[list[Sample], Sequence[FusedLora]], torch.Tensor]
 """Takes the samples of one pass and the result of `Learner.fuse_loras`, and returns the pass's part of the loss."""
 
 
-def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss: PassLoss) -> float:
+def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss: PassLoss, sizes: PassSizes) -> float:
     """Add the gradient of the summed losses to the learner's trainable parameters, and return that sum."""
     loras = learner.fuse_loras()
     # Each pass stops at the fused matrices, so the way from these to the parameters is taken only once.
@@ -41,9 +42,9 @@ def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss:
             total_loss += float(loss.detach())
         return total_loss, totals
 
-    count, passes = _count_workers(learner, samples), split_into_passes(learner, samples)
+    count, passes = _count_workers(learner, samples, sizes), split_into_passes(learner, samples, sizes)
     if count > 1:
-        shared = split_into_passes(learner, samples, count)
+        shared = split_into_passes(learner, samples, sizes, count)
         is_faster = _nodes(shared) <= _MOST_REPETITION[learner.dtype] * _nodes(passes)
         count, passes = (count, shared) if is_faster else (1, passes)
     results = _side_by_side(run, [passes[worker::count] for worker in range(min(count, len(passes)))])
@@ -57,10 +58,12 @@ def accumulate_gradients(learner: Learner, samples: Sequence[Sample], pass_loss:
     return total_loss
 
 
-def split_into_passes(learner: Learner, samples: Sequence[Sample], workers: int = 1) -> list[list[Sample]]:
+def split_into_passes(
+    learner: Learner, samples: Sequence[Sample], sizes: PassSizes, workers: int = 1
+) -> list[list[Sample]]:
     """Split the samples into passes of similar sizes, of which `workers` fit in memory at once."""
     split = _tree_passes if learner.uses_prefix_tree else _padded_passes
-    largest = min(learner.sizes.training_tokens // workers, learner.sizes.pass_tokens)
+    largest = min(sizes.training_tokens // workers, sizes.pass_tokens)
     if workers == 1:
         return list(split(samples, largest))
     rounds = -(-sum(1 for _ in split(samples, largest)) // workers)
@@ -72,11 +75,11 @@ def split_into_passes(learner: Learner, samples: Sequence[Sample], workers: int 
     return list(split(samples, limits[bisect.bisect_left(limits, True, key=fits_in_as_many_rounds)]))
 
 
-def _count_workers(learner: Learner, samples: Sequence[Sample]) -> int:
+def _count_workers(learner: Learner, samples: Sequence[Sample], sizes: PassSizes) -> int:
     if learner.device.type != "cpu" or learner.fused_decoder is None:  # Only this is known to be safe in threads.
         return 1
     longest = max(len(sample.tokens) for sample in samples)
-    most = min(_MOST_WORKERS, len(samples) // 2, learner.sizes.training_tokens // longest)
+    most = min(_MOST_WORKERS, len(samples) // 2, sizes.training_tokens // longest)
     return max((count for count in range(1, most + 1) if torch.get_num_threads() % count == 0), default=1)
 
 

@@ -10,7 +10,7 @@ from trainwright_torch.attention import dense_attention
 from trainwright_torch.blocks import ancestor_mask
 from trainwright_torch.cuda_graphs import GraphRecorder
 from trainwright_torch.fused_decoder import FusedDecoder
-from trainwright_torch.fused_linear import FusedLinear, FusedLora, lora_matrices
+from trainwright_torch.fused_linear import FusedLora, lora_matrices
 from trainwright_torch.memory import PassSizes
 from trainwright_torch.prefix_tree import PrefixTree
 
@@ -53,12 +53,12 @@ class _Recording:
         self._matrices = matrices = lora_matrices(loras)
         self._tokens_and_positions = inputs = matrices[0].new_zeros((2, size), dtype=torch.int64)
         self._visible = visible = matrices[0].new_zeros((size, size), dtype=torch.bool)
-        self._output_gradient = gradient = matrices[0].new_zeros((size, decoder.lm_head.weight.shape[1]))
+        self._output_gradient = gradient = matrices[0].new_zeros((size, decoder.hidden_size))
         outputs = []
 
         def forward() -> torch.Tensor:
             attention = dense_attention(visible)
-            outputs.append(decoder.hidden_states(inputs[0], inputs[1], attention, loras, FusedLinear.multiply))
+            outputs.append(decoder.hidden_states(inputs[0], inputs[1], attention, loras))
             return outputs[0].detach()
 
         self._replay_forward = recorder.record(forward)

@@ -32,7 +32,7 @@ def add_reference_logprobs(learner: Learner, samples: Sequence[Sample], temperat
 
     def compute() -> None:
         loras = learner.fuse_loras()
-        for batch in split_into_passes(learner, samples):
+        for batch in split_into_passes(learner, samples, learner.sizes):
             for sample, logprobs in zip(batch, compute_logprobs(learner, batch, temperature, None, loras), strict=True):
                 sample.reference_logprobs = logprobs.tolist()
 
@@ -51,7 +51,8 @@ def grpo_step(
     """Make one update with PPO's clipped importance-sampling loss, and return its metrics.
 
     Samples with zero advantage are left out. If no sample remains, neither the weights nor the optimizer change.
-    `temperature` must be the sampling temperature, and `sampler` is as for `compute_logprobs`.
+    `temperature` must be the sampling temperature. Pass `sampler` only if it produced these samples with the current
+    weights. Its cache is then freed, and its checkpoints are used.
 
     With a `kl_penalty`, every sample is trained on and needs its `reference_logprobs`. The metrics then include `kl`.
 
@@ -112,12 +113,19 @@ def _update(
     if not samples:
         return {"loss": 0.0, "grad_norm": 0.0}
     token_count = sum(len(sample.sampled_positions) for sample in samples)
+    checkpoints = sampler.end_sampling() if sampler else None
+    if checkpoints and not all(checkpoints.covers(sample.tokens[:-1]) for sample in samples):
+        checkpoints = None
 
     def pass_loss(batch: list[Sample], loras: Sequence[FusedLora]) -> torch.Tensor:
-        return loss(batch, torch.cat(compute_logprobs(learner, batch, temperature, sampler, loras))) / token_count
+        return loss(batch, torch.cat(compute_logprobs(learner, batch, temperature, checkpoints, loras))) / token_count
+
+    def accumulate() -> float:
+        sizes = learner.sizes.with_checkpoints() if checkpoints else learner.sizes
+        return accumulate_gradients(learner, samples, pass_loss, sizes)
 
     optimizer.zero_grad()
-    total_loss = learner.sizes.retrying(lambda: accumulate_gradients(learner, samples, pass_loss), optimizer.zero_grad)
+    total_loss = learner.sizes.retrying(accumulate, optimizer.zero_grad)
     grad_norm = torch.nn.utils.clip_grad_norm_(learner.trainable_parameters(), max_grad_norm)
     if not (grad_norm + total_loss).isfinite():
         raise DivergenceError("the loss or its gradient is NaN or infinite")

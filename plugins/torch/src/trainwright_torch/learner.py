@@ -18,15 +18,14 @@ from trainwright_torch.config import Runtime
 from trainwright_torch.cpu import limit_threads, reuse_freed_memory
 from trainwright_torch.cuda_graphs import GraphRecorder, can_record
 from trainwright_torch.devices import avoid_cudnn_attention, pick_device, pick_dtype, processor_name
-from trainwright_torch.fused_decoder import FusedDecoder, can_fuse
-from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.fused_decoder import FusedDecoder, SaveHiddenStates, can_fuse
+from trainwright_torch.fused_linear import FusedLora
 from trainwright_torch.graphed_training import GraphedPasses
 from trainwright_torch.kv_cache import KVCache
 from trainwright_torch.memory import PassSizes
 from trainwright_torch.padded_batches import ignores_left_padding
 from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import PrefixTree
-from trainwright_torch.saved_products import Multiply
 
 # These two token sequences share a prefix. In a tree, the second gets the right logits only if the model respects both
 # the attention mask and the position ids.
@@ -166,11 +165,6 @@ class Learner:
     def trainable_parameters(self) -> list[torch.nn.Parameter]:
         return list(self._trainable_parameters)
 
-    @property
-    def benefits_from_saved_products(self) -> bool:
-        """Whether training should reuse the frozen products of sampling, as `saved_products.py` explains."""
-        return self.fused_decoder is not None and self.device.type == "cpu" and self.dtype == torch.float32
-
     def new_cache(self) -> KVCache:
         return KVCache(self.network.config.get_text_config().num_hidden_layers)
 
@@ -184,13 +178,13 @@ class Learner:
         nodes: Sequence[int],
         attention: Attention,
         loras: Sequence[FusedLora] = (),
-        multiply: Multiply = FusedLinear.multiply,
+        save: SaveHiddenStates | None = None,
     ) -> torch.Tensor:
-        """Run the nodes through the model, and return their final hidden states."""
+        """Run the nodes through the model, and return their final hidden states. `save` needs the fused decoder."""
         rows = [[tree.tokens[node] for node in nodes], [tree.depths[node] for node in nodes]]
         tokens, positions = torch.tensor(rows, device=self.device)
         if self.fused_decoder is not None:
-            return self.fused_decoder.hidden_states(tokens, positions, attention, loras, multiply)
+            return self.fused_decoder.hidden_states(tokens, positions, attention, loras, save)
         output = self.network.base_model(
             input_ids=tokens[None], position_ids=positions[None], use_cache=False, tree_attention=attention
         )

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from trainwright_torch.checkpoints import Checkpoints
 from trainwright_torch.choices import TokenChoices
-from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.fused_linear import FusedLora
 from trainwright_torch.learner import Learner
 from trainwright_torch.padded_batches import logits_at
 from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import PrefixTree
-from trainwright_torch.sampler import Sampler
 from trainwright_torch.samples import Sample
 
 
@@ -27,24 +27,28 @@ def compute_logprobs(
     learner: Learner,
     samples: Sequence[Sample],
     temperature: float,
-    sampler: Sampler | None = None,
+    checkpoints: Checkpoints | None = None,
     loras: Sequence[FusedLora] = (),
 ) -> list[torch.Tensor]:
     """Return the current log-probabilities of each sample's sampled tokens, from one pass through the model.
 
-    Pass `sampler` only if it produced these samples with the current weights. The products that it saved then replace
-    part of the forward pass. `loras` saves fusing the adapter again for each pass. Differentiate the result before
-    running the model again, because on CUDA the next pass may overwrite this one's activations.
+    `checkpoints` replace the forward pass, so they must come from sampling these samples with the current weights.
+    `loras` saves fusing the adapter again for each pass. Differentiate the result before running the model again,
+    because on CUDA the next pass may overwrite this one's activations.
     """
     if learner.uses_prefix_tree:
-        logprobs = _logprobs_on_a_tree(learner, samples, temperature, sampler, loras or learner.fuse_loras())
+        logprobs = _logprobs_on_a_tree(learner, samples, temperature, checkpoints, loras or learner.fuse_loras())
     else:
         logprobs = _logprobs_of_padded_batch(learner, samples, temperature)
     return list(logprobs.split_with_sizes([len(sample.sampled_positions) for sample in samples]))
 
 
 def _logprobs_on_a_tree(
-    learner: Learner, samples: Sequence[Sample], temperature: float, sampler: Sampler | None, loras: Sequence[FusedLora]
+    learner: Learner,
+    samples: Sequence[Sample],
+    temperature: float,
+    checkpoints: Checkpoints | None,
+    loras: Sequence[FusedLora],
 ) -> torch.Tensor:
     tree = PrefixTree()
     distinct: dict[tuple[int, _Target], int] = {}  # Samples that drew the same token at the same node share a result.
@@ -54,15 +58,21 @@ def _logprobs_on_a_tree(
         for position, target in zip(sample.sampled_positions, _targets(sample), strict=True):
             result_of_token.append(distinct.setdefault((path[position - 1], target), len(distinct)))
 
-    multiply = sampler.multiply_for(tree) if sampler else FusedLinear.multiply
-    graphs = learner.graphed_passes if torch.is_grad_enabled() else None
-    if (hidden_states := graphs.hidden_states(tree, loras) if graphs else None) is None:
-        nodes = range(len(tree))
-        attention = PassAttention(tree, nodes, None, learner.device)
-        hidden_states = learner.hidden_states(tree, nodes, attention, loras, multiply)
-    predicting = hidden_states[[node for node, _ in distinct]]
+    predicting = _hidden_states(learner, tree, checkpoints, loras)[[node for node, _ in distinct]]
     apply: Callable[..., torch.Tensor] = _ChunkedLogprobs.apply
     return apply(predicting, learner, [target for _, target in distinct], temperature)[result_of_token]
+
+
+def _hidden_states(
+    learner: Learner, tree: PrefixTree, checkpoints: Checkpoints | None, loras: Sequence[FusedLora]
+) -> torch.Tensor:
+    if checkpoints:
+        return checkpoints.hidden_states(tree, loras)
+    graphs = learner.graphed_passes if torch.is_grad_enabled() else None
+    if graphs and (replayed := graphs.hidden_states(tree, loras)) is not None:
+        return replayed
+    nodes = range(len(tree))
+    return learner.hidden_states(tree, nodes, PassAttention(tree, nodes, None, learner.device), loras)
 
 
 def _logprobs_of_padded_batch(learner: Learner, samples: Sequence[Sample], temperature: float) -> torch.Tensor:

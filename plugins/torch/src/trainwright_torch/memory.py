@@ -3,7 +3,7 @@
 import contextlib
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,8 +36,8 @@ class PassSizes:
     """The most tokens in the training passes that run at once, which keep their activations in every layer."""
     cached_tokens: int
     """The most tokens whose keys and values a sampler holds."""
-    saved_tokens: int
-    """The most tokens whose frozen products a sampler saves for training."""
+    checkpointed_tokens: int
+    """The most tokens whose hidden states a sampler saves for training."""
     logit_rows: int
     """The most tokens whose logits exist at once."""
 
@@ -57,17 +57,20 @@ class PassSizes:
         keys_and_values = layers * 2 * (getattr(config, "num_key_value_heads", None) or heads) * head_dim
         mlp_width = getattr(config, "intermediate_size", None)
         mlp = layers * (mlp_width if isinstance(mlp_width, int) else 4 * width)
-        products = keys_and_values + layers * (heads * head_dim + 2 * width) + 2 * mlp
-        activations = products + mlp + layers * 3 * width
+        activations = keys_and_values + layers * (heads * head_dim + 5 * width) + 3 * mlp
         training_tokens = _round_down(values * 0.6 / activations)
         return cls(
             pass_tokens=min(training_tokens, _LARGEST_PASS[device.type]),
             training_tokens=training_tokens,
             # A token's keys and values are in the cache, and once more in the blocks or pages of a round.
             cached_tokens=_round_down(values * 0.5 / keys_and_values),
-            saved_tokens=_round_down(values * 0.4 / products),
+            checkpointed_tokens=_round_down(budget * 0.5 / ((layers + 1) * width * torch.float32.itemsize)),
             logit_rows=_round_down(min(_LOGITS_PER_CHUNK[device.type], budget / 64) / config.vocab_size),
         )
+
+    def with_checkpoints(self) -> "PassSizes":
+        """Return the larger sizes for training passes that keep the activations of only one layer."""
+        return replace(self, pass_tokens=3 * self.pass_tokens, training_tokens=6 * self.training_tokens)
 
     def retrying(self, work: Callable[[], _Result], after_failure: Callable[[], None] = lambda: None) -> _Result:
         """Call `work`. If it runs out of memory, halve every size and call it again, until the sizes are tiny."""
@@ -84,7 +87,7 @@ class PassSizes:
             self.pass_tokens //= 2
             self.training_tokens = self.pass_tokens
             self.cached_tokens //= 2
-            self.saved_tokens = 0
+            self.checkpointed_tokens = 0
             self.logit_rows = max(1, self.logit_rows // 2)
             print(f"ran out of memory: trying again with passes of {self.pass_tokens} tokens", flush=True)
 

@@ -6,20 +6,19 @@ from collections.abc import Sequence
 
 import torch
 
+from trainwright_torch.checkpoints import Checkpoints
 from trainwright_torch.choices import TokenChoices
 from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.learner import Learner
 from trainwright_torch.model_thread import in_model_thread
 from trainwright_torch.padded_batches import complete_one_batch
-from trainwright_torch.prefix_tree import PrefixTree
-from trainwright_torch.saved_products import Multiply
 from trainwright_torch.tree_decoder import TreeDecoder
 
 
 class Sampler:
     """Samples completions from a learner. Its cache is valid for one set of weights, so make a new one per update.
 
-    With `for_training`, the sampler also saves products for the training pass that follows, where that pays off.
+    With `for_training`, the sampler also saves checkpoints for the training step that follows, where it can.
 
     Sampling blocks the event loop unless `threaded` is set. Leave it unset if the main thread also runs torch: each
     thread gets its own team of OpenMP threads, and two teams slow each other down.
@@ -28,7 +27,7 @@ class Sampler:
     def __init__(self, learner: Learner, *, for_training: bool = False, threaded: bool = False) -> None:
         self.learner = learner
         self._threaded = threaded
-        self._decoder = TreeDecoder(learner, saves_products=for_training and learner.benefits_from_saved_products)
+        self._decoder = TreeDecoder(learner, for_training=for_training)
         self._queue: dict[CompletionRequest, asyncio.Future[None]] = {}
         """The unfinished requests, oldest first, and what their callers are waiting for."""
         self._loop: asyncio.Task[None] | None = None
@@ -55,10 +54,9 @@ class Sampler:
         while unfinished := [request for request in requests if not request.finished]:
             self._run_round(unfinished)
 
-    def multiply_for(self, training_tree: PrefixTree) -> Multiply:
-        """Return how a training pass can reuse the products of sampling. The sampler cannot sample afterwards."""
-        self._decoder.end_sampling()
-        return self._decoder.multiply_for(training_tree)
+    def end_sampling(self) -> Checkpoints | None:
+        """Free the cache, and return the checkpoints if any were saved. The sampler cannot sample afterwards."""
+        return self._decoder.end_sampling()
 
     async def _run_queue(self) -> None:
         while requests := [request for request, done in self._queue.items() if not done.cancelled()]:
@@ -96,4 +94,4 @@ class Sampler:
 
     def _forget_cache(self) -> None:
         """Start afresh after a failed round, which may have left nodes in the tree that were never computed."""
-        self._decoder = TreeDecoder(self.learner, saves_products=False)
+        self._decoder = TreeDecoder(self.learner, for_training=False)

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 
 from trainwright_torch.attention import Attention, DecodeAttention, DecodeStep
+from trainwright_torch.checkpoints import Checkpoints
 from trainwright_torch.completion import CompletionRequest, append_tokens
 from trainwright_torch.cpu import release_freed_memory
 from trainwright_torch.devices import has_fbgemm
-from trainwright_torch.fused_linear import FusedLinear, FusedLora
+from trainwright_torch.fused_linear import FusedLora
 from trainwright_torch.graphed_decoding import FixedShapeAttention, GraphedSteps
 from trainwright_torch.learner import Learner
 from trainwright_torch.paged_attention import PagedAttention
 from trainwright_torch.pass_attention import PassAttention
 from trainwright_torch.prefix_tree import ROOT, PrefixTree
-from trainwright_torch.saved_products import Multiply, SavedProducts
 
 TOKENS_PER_ROUND = 32
 """Waiting requests can join only between rounds, and each round starts by copying its requests' keys and values."""
@@ -25,12 +25,14 @@ _MOST_ROWS_FOR_FLOAT32_LORA = 64
 class TreeDecoder:
     """Extends completions in rounds. Between rounds, every node of its tree is in its cache."""
 
-    def __init__(self, learner: Learner, *, saves_products: bool) -> None:
+    def __init__(self, learner: Learner, *, for_training: bool) -> None:
         self._learner = learner
         self._tree = PrefixTree()
         self._cache = learner.new_cache()
-        self._saves_products = saves_products
-        self._products: SavedProducts | None = None
+        self._checkpoints: Checkpoints | None = None
+        # A GPU has the memory for large training passes anyway, and its graphs of decoding steps save no states.
+        if for_training and learner.fused_decoder and learner.device.type == "cpu":
+            self._checkpoints = Checkpoints(learner.fused_decoder, self._tree)
         self._loras: dict[torch.dtype, Sequence[FusedLora]] = {}
 
     def run_round(self, unfinished: Iterable[CompletionRequest], is_cancelled: Callable[[], bool]) -> None:
@@ -53,15 +55,10 @@ class TreeDecoder:
             step = DecodeStep(node_of_row)
             self._draw([(requests[row], index) for row, index in step.input_of_row.items()], compute(step))
 
-    def end_sampling(self) -> None:
-        """Free the cache, and keep only what `multiply_for` needs."""
+    def end_sampling(self) -> Checkpoints | None:
+        """Free the cache, and return the checkpoints of all nodes if there was room for them."""
         self._cache = self._learner.new_cache()
-
-    def multiply_for(self, training_tree: PrefixTree) -> Multiply:
-        """Return how a training pass can get the frozen products of its nodes most cheaply."""
-        if self._products is None:
-            return FusedLinear.multiply
-        return self._products.reusing(self._tree.matching_nodes(training_tree))
+        return self._checkpoints
 
     def _admit(self, unfinished: Iterable[CompletionRequest]) -> list[CompletionRequest]:
         """Return the first requests that the cache can hold at their full lengths, and make room for them."""
@@ -81,8 +78,6 @@ class TreeDecoder:
     def _make_room(self, requests: Sequence[CompletionRequest], needed: int) -> None:
         """Prepare for requests that can come to `needed` nodes. If the cache cannot keep the other nodes, drop them."""
         limit = self._learner.sizes.cached_tokens
-        if self._saves_products:
-            self._products = self._products or SavedProducts(self._learner.sizes.saved_tokens, needed)
         if needed > limit // 2:  # A smaller cache fits beside the memory that the next training pass will reuse.
             release_freed_memory()
         used = {node for request in requests for node in self._tree.longest_prefix(request.sequence)}
@@ -90,14 +85,17 @@ class TreeDecoder:
             kept = sorted(used)
             self._cache.keep_only(kept)
             self._tree = self._tree.subtree(kept)
-            self._saves_products, self._products = False, None  # They are stored under the nodes' old numbers.
+            self._checkpoints = None  # They are stored under the nodes' old numbers.
 
     def _prefill(self, requests: Sequence[CompletionRequest]) -> list[int]:
         """Add all but the last token of each request to the tree and to the cache, and return the latest nodes."""
         sequences = [request.sequence[:-1] for request in requests]
         first_new = len(self._tree)
         last_nodes = [self._tree.add(sequence)[-1] if sequence else ROOT for sequence in sequences]
-        self._cache.reserve(len(self._tree) + sum(request.max_tokens - len(request.tokens) for request in requests))
+        most_nodes = len(self._tree) + sum(request.max_tokens - len(request.tokens) for request in requests)
+        self._cache.reserve(most_nodes)
+        if self._checkpoints:
+            self._checkpoints.reserve(min(most_nodes, self._learner.sizes.checkpointed_tokens))
         size = self._learner.sizes.pass_tokens
         for start in range(first_new, len(self._tree), size):
             nodes = range(start, min(start + size, len(self._tree)))
@@ -110,7 +108,7 @@ class TreeDecoder:
         if decoder and recorder:
             fixed = FixedShapeAttention(self._tree, last_nodes, steps, self._cache, self._learner.device)
             arguments = (fixed.tokens, fixed.positions, fixed, self._fused_loras(self._learner.dtype))
-            return GraphedSteps(fixed, lambda: decoder.hidden_states(*arguments, FusedLinear.multiply), recorder)
+            return GraphedSteps(fixed, lambda: decoder.hidden_states(*arguments), recorder)
         attention = self._choose_attention(last_nodes, steps)
 
         def compute(step: DecodeStep) -> torch.Tensor:
@@ -130,8 +128,10 @@ class TreeDecoder:
     def _compute(self, nodes: Sequence[int], attention: Attention) -> torch.Tensor:
         is_small = self._learner.device.type == "cpu" and len(nodes) <= _MOST_ROWS_FOR_FLOAT32_LORA
         loras = self._fused_loras(torch.float32 if is_small else self._learner.dtype)
-        multiply = self._products.saving(nodes) if self._products else FusedLinear.multiply
-        return self._learner.hidden_states(self._tree, nodes, attention, loras, multiply)
+        if len(self._tree) > self._learner.sizes.checkpointed_tokens:
+            self._checkpoints = None
+        save = self._checkpoints.saving(nodes) if self._checkpoints else None
+        return self._learner.hidden_states(self._tree, nodes, attention, loras, save)
 
     def _fused_loras(self, dtype: torch.dtype) -> Sequence[FusedLora]:
         if dtype not in self._loras:
