@@ -8,7 +8,8 @@ _SPINS = "5000"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LARGEST_REUSED_BLOCK = 32 << 20
 """This is the most that glibc allows."""
-_MOST_UNUSED_BYTES = 256 << 20
+_MOST_UNUSED_BYTES = 1 << 30
+"""A step frees about this much, which the next step needs again."""
 
 
 def shorten_spin_waits() -> None:
