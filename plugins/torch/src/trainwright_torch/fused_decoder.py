@@ -117,8 +117,9 @@ class FusedDecoder:
         layer = self._base_model.layers[index]
 
         def linear(kind: int, inputs: torch.Tensor) -> torch.Tensor:
-            lora, is_unused = loras[kind] if loras else None, only_for_gradient and kind == _DOWN
-            return lora_linear(inputs, self._linears[kind][index], lora, only_for_gradient=is_unused)
+            lora = loras[kind] if loras else None
+            skips_product = only_for_gradient and kind == _DOWN  # No gradient depends on the last product's values.
+            return lora_linear(inputs, self._linears[kind][index], lora, only_for_gradient=skips_product)
 
         qkv = linear(_QKV, self._rms_norm(hidden, layer.input_layernorm))
         query, keys_and_values = self._rotate(layer.self_attn, qkv, *rotary)

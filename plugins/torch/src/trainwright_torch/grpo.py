@@ -57,7 +57,8 @@ def grpo_step(
     With a `kl_penalty`, every sample is trained on and needs its `reference_logprobs`. The metrics then include `kl`.
 
     The metrics are `loss`, `grad_norm`, `samples_trained` and `logprob_gap`. The gap is the largest difference between
-    a token's log-probability in sampling and in training, which should be only rounding error.
+    a token's log-probability in sampling and in training, which should be only rounding error. With checkpoints,
+    both start from the same hidden states, so the gap checks only the output layer and the choice of tokens.
 
     Raises DivergenceError if the loss or the gradient is not finite.
     """
