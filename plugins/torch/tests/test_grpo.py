@@ -130,10 +130,11 @@ def test_sampling_and_training_in_bfloat16_learn_as_much_as_in_float32(tmp_path)
         optimizer, rng, lengths = torch.optim.AdamW(learner.trainable_parameters(), lr=0.01), random.Random(seed), []
         for _ in range(20):
             requests = [CompletionRequest([5, 6], 3, 1.0, frozenset(), random.Random(rng.random())) for _ in range(32)]
-            Sampler(learner).sample(requests)
+            sampler = Sampler(learner, for_training=True)
+            sampler.sample(requests)
             turns = [tw.Turn(prompt_ids=(5, 6), sampled_ids=tuple(r.tokens), logprobs=r.logprobs) for r in requests]
             group = [([turn], -len(learner.tokenizer.decode(turn.sampled_ids))) for turn in turns]
-            grpo_step(learner, optimizer, samples_from_group(group), 1.0, max_grad_norm=1.0)
+            grpo_step(learner, optimizer, samples_from_group(group), 1.0, max_grad_norm=1.0, sampler=sampler)
             lengths.append(-statistics.fmean(reward for _, reward in group))
         return 1 - statistics.fmean(lengths[-5:]) / statistics.fmean(lengths[:2])
 
