@@ -123,7 +123,12 @@ def sample_groups(learner, count, length, temperature=1.0):
         CompletionRequest(prompt, length - index % 5 * (length // 6), temperature, frozenset(), random.Random(index))
         for index, prompt in enumerate(prompts)
     ]
-    Sampler(learner).sample(requests)
+    return sample_with_advantages(Sampler(learner), requests)
+
+
+def sample_with_advantages(sampler, requests):
+    """Complete the requests, and return them as samples whose advantages alternate between -0.5 and 0.5."""
+    sampler.sample(requests)
     return [
         Sample(index % 2 - 0.5, tuple(each.sequence), list(range(len(each.prompt), len(each.sequence))), each.logprobs)
         for index, each in enumerate(requests)

@@ -8,12 +8,11 @@ import random
 import pytest
 import torch
 
-from learners import gradient_of, make_learner, reference_logprobs, reference_network
+from learners import gradient_of, make_learner, reference_logprobs, reference_network, sample_with_advantages
 from trainwright_torch.completion import CompletionRequest
 from trainwright_torch.fused_linear import FusedLinear
 from trainwright_torch.grpo import grpo_step
 from trainwright_torch.sampler import Sampler
-from trainwright_torch.samples import Sample
 
 PROMPTS = [[*range(20, 40), group] for group in (7, 8) for _ in range(3)]
 
@@ -23,11 +22,7 @@ def sample_replies(sampler, prompts=PROMPTS, max_tokens=40, stop_tokens=()):
         CompletionRequest(prompt, max_tokens, 1.0, frozenset(stop_tokens), random.Random(index))
         for index, prompt in enumerate(prompts)
     ]
-    sampler.sample(requests)
-    return [
-        Sample(index % 2 - 0.5, tuple(each.sequence), list(range(len(each.prompt), len(each.sequence))), each.logprobs)
-        for index, each in enumerate(requests)
-    ]
+    return sample_with_advantages(sampler, requests)
 
 
 @pytest.fixture

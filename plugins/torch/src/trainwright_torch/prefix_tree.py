@@ -65,12 +65,12 @@ class PrefixTree:
             parent = node
         return path
 
-    def matching_nodes(self, other: "PrefixTree") -> list[int | None]:
-        """Return this tree's number for each node of `other`, or None for a node that this tree lacks."""
-        matches: list[int | None] = []
+    def matching_nodes(self, other: "PrefixTree") -> list[int]:
+        """Return this tree's number for each node of `other`. Raises KeyError if this tree lacks one of them."""
+        matches: list[int] = []
         for other_parent, token in zip(other.parents, other.tokens, strict=True):
             parent = ROOT if other_parent == ROOT else matches[other_parent]
-            matches.append(None if parent is None else self._children.get((parent, token)))
+            matches.append(self._children[parent, token])
         return matches
 
     def subtree(self, nodes: Sequence[int]) -> "PrefixTree":
