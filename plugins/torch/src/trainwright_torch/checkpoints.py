@@ -2,7 +2,7 @@
 
 The sampler saves each node's hidden state before every decoder layer and after the last. Training then goes straight to
 the backward pass, where it recomputes one layer at a time. That needs the activations of only one layer, so a pass can
-hold whole groups and need not repeat their prompts. It also skips each layer's last matrix product.
+be larger, and fewer passes repeat a group's prompt. It also skips each layer's last matrix product.
 """
 
 from collections.abc import Callable, Sequence
